@@ -15,8 +15,10 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "$$(grep '^uv==' requirements/dev.txt)"
 
+# Optimizing gssapi's C code would take longer than the rest of the install.
 $(INSTALLED): pyproject.toml requirements/dev.txt | $(BIN)/uv
-	$(BUILDABLE) requirements/dev.txt | $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --no-deps --requirement -
+	$(BUILDABLE) requirements/dev.txt | CFLAGS="-O0 -g0" \
+		$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --no-deps --requirement -
 	$(BIN)/uv pip install --python $(BIN)/python --no-deps --no-build-isolation --editable .
 	@touch $@
 
@@ -32,7 +34,8 @@ $(FLINK): requirements/flink.txt | $(BIN)/uv
 	@touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/python -m demo $(if $(PICTURE),--picture $(PICTURE)) $(if $(SERVE),--serve)
+	$(BIN)/python -m demo $(if $(PICTURE),--picture $(PICTURE)) $(if $(SERVE),--serve) $(if $(QUICK),--quick) \
+		$(if $(ELASTIC),--elastic)
 
 airflow: $(INSTALLED) $(FLINK)
 	$(BIN)/python -m demo.serve

@@ -13,6 +13,10 @@ class NotYetError(InputError):
     """What a job needs from elsewhere, such as its data or a package, is missing or wrong now. A retry may work."""
 
 
+class UnusableInputError(InputError):
+    """An input cannot be read as the job asks, and waiting will not change that."""
+
+
 class RefusedError(TonyError):
     """HDFS or YARN refuses a call because of a quota or a permission. A retry will not help."""
 

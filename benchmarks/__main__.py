@@ -9,8 +9,12 @@ _GROUPS = {
     "transfer": ["transfer"],
     "scale": ["scale", "watching"],
     "recovery": ["recovery"],
-    "input": ["streaming", "checkpointing"],
+    "elastic": ["elastic"],
+    "ray": ["ray_train"],
+    "input": ["streaming", "planning", "checkpointing"],
     "feed": ["feeding", "following"],
+    "tuning": ["tuning"],
+    "pages": ["pages"],
     "parsing": ["parsing"],
 }
 

@@ -27,7 +27,7 @@ _FROZEN = "a frozen executor to the next step"
 _END = "last task's end to the client's return"
 _MEMORY, _CPU = "an executor's memory", "an idle executor's CPU"
 _UNITS = {_MEMORY: "MB", _CPU: "% of a core"}
-_TIMES_BETTER_THAN_TONY = {_START: 3, _NEW: 2, _CRASH: 20, _FROZEN: 5, _END: 2, _MEMORY: 3}
+_TIMES_BETTER_THAN_TONY = {_START: 4, _NEW: 4, _CRASH: 25, _FROZEN: 10, _END: 2, _MEMORY: 3}
 
 
 def one_round(side: Side) -> Iterator[tuple[str, float]]:

@@ -54,25 +54,31 @@ class TonY(_Zipping):
 
     def __init__(self, venv: Path, scratch: Path, classpath: str) -> None:
         super().__init__(venv, scratch)
-        self._classpath = [os.environ["HADOOP_CONF_DIR"], *map(os.path.abspath, classpath.split(":"))]
+        self._classpath = classpath
 
     def command(self, code: Path, variables: Mapping[str, str]) -> list[str]:
-        settings = {
-            "tony.worker.instances": 2,
-            "tony.worker.memory": _MEMORY,
-            "tony.am.retry-count": 3,
-            "tony.application.fail-on-worker-failure-enabled": "true",
-            "tony.application.security.enabled": "false",
-            "tony.application.hadoop.classpath": ":".join(self._classpath),
-            "tony.history.location": "/tony-history",
-        }
-        return [
-            *("java", "-cp", ":".join(self._classpath), "com.linkedin.tony.cli.ClusterSubmitter"),
-            *("--src_dir", str(code), "--executes", "train.py"),
-            *("--python_venv", str(self._zip), "--python_binary_path", "bin/python"),
-            *(word for name, value in settings.items() for word in ("--conf", f"{name}={value}")),
-            *(word for name, value in variables.items() for word in ("--shell_env", f"{name}={value}")),
-        ]
+        settings = {"tony.worker.instances": 2, "tony.worker.memory": _MEMORY, "tony.am.retry-count": 3}
+        python = ["--python_venv", str(self._zip), "--python_binary_path", "bin/python"]
+        return tony_command(self._classpath, code, python, settings, variables)
+
+
+def tony_command(
+    jars: str, code: Path, python: list[str], settings: Mapping[str, object], variables: Mapping[str, str]
+) -> list[str]:
+    classpath = ":".join([os.environ["HADOOP_CONF_DIR"], *map(os.path.abspath, jars.split(":"))])
+    settings = {
+        **settings,
+        "tony.application.fail-on-worker-failure-enabled": "true",
+        "tony.application.security.enabled": "false",
+        "tony.application.hadoop.classpath": classpath,
+        "tony.history.location": "/tony-history",
+    }
+    return [
+        *("java", "-cp", classpath, "com.linkedin.tony.cli.ClusterSubmitter"),
+        *("--src_dir", str(code), "--executes", "train.py", *python),
+        *(word for name, value in settings.items() for word in ("--conf", f"{name}={value}")),
+        *(word for name, value in variables.items() for word in ("--shell_env", f"{name}={value}")),
+    ]
 
 
 class PlainSkein(_Zipping):

@@ -98,9 +98,9 @@ def measure(client: Client) -> None:
             peak = executors_peak_mb()
         finally:
             client.kill(rounds.run)
-    for ours, plain in (("commit", "upload"), ("restore", "download")):
+    for ours, plain, target in (("commit", "upload", 0.95), ("restore", "download", 0.9)):
         ratio = report.show(f"a plain {plain}", found[plain], "s") / report.show(ours, found[ours], "s")
-        report.judge(f"{ours}: of a plain copy's speed", ratio, least=0.9)
+        report.judge(f"{ours}: of a plain copy's speed", ratio, least=target)
     report.show("the local copy with its SHA-256, which a commit begins with", found["snapshot"], "s")
     report.judge("MB, for a file of 1,000", report.show("the executor's peak memory", [peak], "MB"), most=100)
     report.finish()

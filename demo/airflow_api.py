@@ -17,7 +17,7 @@ class AirflowApi:
     def __init__(self, url: str, password: str, home: Path) -> None:
         self.url = url
         self.password = password
-        self._home = home
+        self.home = home
         self._session = requests.Session()
         self._session.trust_env = False
         # OpenLineage forks the API server, and a connection that the child holds too never learns that it was closed.
@@ -51,7 +51,7 @@ class AirflowApi:
 
     def log(self, dag: str, run: str, task: str, try_number: int) -> list[str]:
         """The worker's lines and the triggerer's."""
-        files = (self._home / f"logs/dag_id={dag}/run_id={run}/task_id={task}").glob(f"attempt={try_number}.log*")
+        files = (self.home / f"logs/dag_id={dag}/run_id={run}/task_id={task}").glob(f"attempt={try_number}.log*")
         records = [json.loads(line) for file in files for line in file.read_text().split("\n")[:-1]]
         return [text for record in sorted(records, key=lambda each: each["timestamp"]) for text in _texts(record)]
 
@@ -63,7 +63,7 @@ class AirflowApi:
                 if found := find():
                     return found
             time.sleep(0.5)
-        raise TimeoutError(f"Waited {seconds:g} s for {what}. Airflow's logs are in {self._home}.")
+        raise TimeoutError(f"Waited {seconds:g} s for {what}. Airflow's logs are in {self.home}.")
 
     def _call(self, method: str, path: str, body: object) -> Any:
         response = self._session.request(method, f"{self.url}/{path}", json=body, timeout=60)

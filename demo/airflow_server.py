@@ -6,7 +6,7 @@ import secrets
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,17 +58,18 @@ class AirflowServer(AirflowApi):
         }
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self) -> None:
-        shutil.rmtree(self._home, ignore_errors=True)
-        self._home.mkdir(mode=0o700, parents=True)
+    def start(self, without: Collection[str] = ()) -> None:
+        shutil.rmtree(self.home, ignore_errors=True)
+        self.home.mkdir(mode=0o700, parents=True)
         users = self._variables.get("AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS", "admin").split(",")
         passwords = {user.partition(":")[0]: self.password for user in users}
-        (self._home / "passwords.json").write_text(json.dumps(passwords))
+        (self.home / "passwords.json").write_text(json.dumps(passwords))
         migration = self._spawn("db", ["migrate"])
         self.wait_for("its database", lambda: migration.poll() == 0)
         del self._processes["db"]
         for name, arguments in _SERVICES.items():
-            self._spawn(name, arguments)
+            if name not in without:
+                self._spawn(name, arguments)
         self.log_in()
 
     def start_again(self, name: str, variables: Mapping[str, str] | None = None) -> None:
@@ -90,15 +91,15 @@ class AirflowServer(AirflowApi):
     def check(self) -> None:
         for name, process in self._processes.items():
             if process.poll():
-                raise RuntimeError(f"airflow {name} has failed:\n{last_lines(self._home / f'{name}.log', 30)}")
+                raise RuntimeError(f"airflow {name} has failed:\n{last_lines(self.home / f'{name}.log', 30)}")
 
     def _spawn(
         self, name: str, arguments: list[str], variables: Mapping[str, str] | None = None
     ) -> subprocess.Popen[bytes]:
-        with (self._home / f"{name}.log").open("ab") as log:
+        with (self.home / f"{name}.log").open("ab") as log:
             self._processes[name] = subprocess.Popen(
                 [self._scripts / "airflow", name, *arguments],
-                cwd=self._home,
+                cwd=self.home,
                 env={**self._variables, **(variables or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -10,12 +10,15 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from airflow_tony._backends.clusters.yarn.master import QUICK_START
 from airflow_tony.cli.sandbox.sandbox import Sandbox
+from demo import jars
 from demo.airflow_server import AirflowServer
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 QUIET_SECONDS = 15
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+QUICK_JVM = " ".join(QUICK_START)
+SPARK_VERSION, DELTA_VERSION = "4.3", "4.5.0"
 
 
 class Progress:
@@ -62,7 +65,9 @@ def running_services(progress: Progress) -> Iterator[tuple[Sandbox, AirflowServe
 def _airflow_variables(sandbox: Sandbox, home: Path) -> dict[str, str]:
     pyspark = find_spec("pyspark")
     assert pyspark and pyspark.origin
+    delta = jars.fetch(home / f"delta-{DELTA_VERSION}", jars.delta_artifacts(SPARK_VERSION, DELTA_VERSION))
     spark_settings = {
+        **{f"spark.{part}.extraClassPath": f"{delta}/*" for part in ("driver", "executor")},
         "spark.yarn.jars": f"local:{Path(pyspark.origin).parent}/jars/*",  # the sandbox's nodes share this disk
         "spark.pyspark.python": sys.executable,  # which has pyarrow and pandas
         "spark.driver.host": "127.0.0.1",

@@ -16,9 +16,12 @@ from airflow_tony.cli.sandbox.sandbox import Sandbox
 from demo.services import QUICK_JVM
 from tests.support import faults
 from tests.support.airflow_rig import ObservedAirflow
+from tests.support.buckets import Bucket, running_minio
+from tests.support.installing import conda_prefix
 from tests.support.rig import CHECKOUT, Rig, require
+from tests.support.spark import spark_session
 
-LONG_GROUPS = ("alone", "airflow", "other_sandboxes", "tensorflow")
+LONG_GROUPS = ("alone", "airflow", "other_sandboxes", "tensorflow", "spark")
 AIRFLOW = pytest.StashKey()
 
 
@@ -32,7 +35,12 @@ def pytest_configure(config):
     folder = Path(tempfile.mkdtemp(prefix="tony-tests-")).resolve()
     os.environ["TONY_HOME"] = str(folder)
     os.environ["AIRFLOW_HOME"] = str(folder / "unused-airflow")
-    os.environ["GCE_METADATA_IP"] = "127.0.0.1:9"  # TensorFlow would ask a cloud's metadata address
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "STORAGE_EMULATOR_"))]:
+        del os.environ[name]
+    # TensorFlow and the clients of buckets would ask a cloud's metadata address.
+    os.environ |= dict.fromkeys(("GCE_METADATA_IP", "GCE_METADATA_HOST"), "127.0.0.1:9")
+    os.environ |= dict.fromkeys(("AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_METADATA_ENDPOINT"), "http://127.0.0.1:9")
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     os.environ.setdefault("MAVEN_OPTS", QUICK_JVM)
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     config.add_cleanup(Sandbox(folder).down)
@@ -45,8 +53,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.sandbox)
         if "another_sandbox" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("other_sandboxes"))
+        if "minio" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("buckets"))
         if "airflow" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("airflow"))
+        if "spark" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("spark"))
         if item.get_closest_marker("alone"):
             item.add_marker(pytest.mark.xdist_group("alone"))
         fault = getattr(item, "callspec", None) and item.callspec.params.get("fault")
@@ -152,6 +164,28 @@ def airflow(request, home):
         request.config.add_cleanup(server.stop)
         server.start()
     return stash[AIRFLOW]
+
+
+@pytest.fixture(scope="session")
+def spark():
+    """One JVM for all the tests that need it, which run one after another."""
+    with spark_session() as session:
+        yield session
+
+
+@pytest.fixture(scope="session")
+def minio(home, tmp_path_factory):
+    with locked(home / "minio.lock"):
+        if not (home / "minio").exists():
+            conda_prefix(home / "minio", "minio-server=2025.01.20.14.49.07")
+    with running_minio(home / "minio/bin/minio", tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(request, minio):
+    with Bucket(minio, getattr(request, "param", "s3")) as made:
+        yield made
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """The `[tony]` section of Airflow's configuration."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from airflow_tony._airflow.provider import JOB_DEFAULTS
@@ -34,3 +34,11 @@ def lease_of(operator: Any) -> timedelta:
         most = timedelta(seconds=conf.getint("core", "max_task_retry_delay", fallback=24 * 3600))
         pause = max(pause, operator.max_retry_delay or most)
     return duration("lease", "1h") + pause
+
+
+def time_left(operator: Any, context: Any) -> timedelta | None:
+    """Of `execution_timeout`, in which Airflow itself does not count the time that a task is deferred."""
+    if not ((limit := operator.execution_timeout) and (began := context["ti"].start_date)):
+        return None
+    left: timedelta = began + limit - datetime.now(timezone.utc)
+    return max(left, timedelta(microseconds=1))

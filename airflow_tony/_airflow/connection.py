@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from airflow_tony._airflow.bucket_connections import BUCKET_SOURCES
 from airflow_tony._airflow.config import option
 from airflow_tony._airflow.lookups import find_connection, find_variable, set_variable
 from airflow_tony._airflow.provider import CONNECTION_EXTRAS
@@ -30,7 +31,7 @@ def read_settings(conn_id: str) -> dict[str, Any]:
 def new_client(settings: dict[str, Any], say: Callable[[str], None] | None = None) -> "Client":
     from airflow_tony._core.client.client import Client
 
-    return Client(**settings, say=say, secret_sources=SECRET_SOURCES)
+    return Client(**settings, say=say, secret_sources=SECRET_SOURCES | BUCKET_SOURCES)
 
 
 def connect(conn_id: str, root: str | None = None) -> "Client":

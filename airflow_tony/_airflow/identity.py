@@ -23,9 +23,9 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
 
 
-def run_name_of(instance: Instance) -> str:
+def run_name_of(instance: Instance, installation: str | None = None) -> str:
     """The same for every try of one task instance. Runs are found by it, so it must never change."""
-    installation = find_installation() or _new_installation()
+    installation = installation or find_installation() or _new_installation()
     dag_id, run_id, task_id, map_index = instance
     stem = f"{slug(dag_id)}.{slug(task_id)}.{slug(run_id)}" + (f".{map_index}" if map_index >= 0 else "")
     return f"{stem}.{digest(dag_id, task_id, run_id, map_index, installation)}"
@@ -57,6 +57,14 @@ def data_date_of(context: Any) -> datetime:
     if start and end and (not logical or start <= logical < end):
         return parse_date(end)
     return parse_date(logical or run.run_after)
+
+
+def sweep_of(operator: Any, instance: Instance) -> str:
+    """The same for the tasks of a DAG run that train side by side. One that follows another may build on its model."""
+    upstream = operator.get_flat_relatives(upstream=True)
+    arguments = ({**getattr(each, "__dict__", {}), **getattr(each, "partial_kwargs", {})} for each in upstream)
+    stage = sum(bool(each.get("publish_to")) for each in arguments)
+    return f"{instance.dag_id}/{instance.run_id}" + f"/{stage}" * (stage > 0)
 
 
 def owner_of(context: Any) -> str:

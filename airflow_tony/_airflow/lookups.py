@@ -39,10 +39,20 @@ def find_connection(conn_id: str) -> Any:
     return _find("connection", conn_id, read)
 
 
+def is_undecryptable(key: str) -> bool:
+    """Of a Variable, in a process that can reach Airflow's database."""
+    from airflow.models.variable import Variable
+    from airflow.utils.session import create_session
+    from sqlalchemy import select
+
+    with create_session() as session:
+        return any(row.val is None for row in session.scalars(select(Variable).filter_by(key=key)))
+
+
 def _find(kind: _Kind, key: str, read: Callable[[], Any]) -> Any:
     try:
         if (found := read()) is None and _is_in_a_backend(kind, key) and (found := read()) is None:
-            raise LookupError("it exists, but one of Airflow's secrets backends keeps failing")
+            raise LookupError("it exists, but cannot be decrypted, or one of Airflow's secrets backends keeps failing")
     except Exception as error:
         raise UnavailableError(
             f"Airflow could not look up the {kind} {key}: {error}. Check its API server, database and secrets backend."
@@ -60,7 +70,7 @@ def _is_in_a_backend(kind: _Kind, key: str) -> bool:
     if any(getattr(each, f"get_{kind}")(key) is not None for each in direct):
         return True
     if not _supervisor():
-        return False
+        return kind == "variable" and _uses_models() and is_undecryptable(key)
     Instance("tony", "", "", -1).state()  # unlike a lookup, this fails if the API server cannot read its database
     return _is_on_api_server(kind, key)
 

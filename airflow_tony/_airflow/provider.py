@@ -22,10 +22,23 @@ CONNECTION_EXTRAS = {
     "root": FormField(
         "Cluster", "Folder for runs", "A folder that the user may write to. By default .tony in the user's HDFS home."
     ),
+    "catalog_url": FormField(
+        "Tables",
+        "Catalog",
+        "A Hive metastore, as in thrift://host:9083, an Iceberg REST catalog or a warehouse folder.",
+    ),
+    "catalog_credential": FormField(
+        "Tables", "REST catalog's credential", "Where its token or its OAuth2 id:secret is, as in connection:polaris."
+    ),
+    "metastore_principal": FormField(
+        "Tables", "Metastore's principal", "By default hive/_HOST on a cluster with Kerberos. none turns Kerberos off."
+    ),
     "principal": FormField("Kerberos", "Principal", "Whom to log in as with the keytab, as in etl@EXAMPLE.COM."),
     "keytab": FormField("Kerberos", "Keytab", "Its path on the workers, the triggerer and the API server."),
     "ticket_cache": FormField("Kerberos", "Ticket cache", "Used if there is no keytab. By default the process's own."),
     "proxy_user": FormField("Kerberos", "User to act as", "A user to impersonate. The cluster must allow that."),
+    "aws_conn_id": FormField("Buckets", "Connection for S3", "An Amazon connection. By default the machine's role."),
+    "gcp_conn_id": FormField("Buckets", "Connection for GCS", "A Google connection. By default the machine's role."),
     "ca_file": FormField(
         "Advanced", "Certificates to trust", "The path of a PEM or JKS file, if the system does not trust the URLs."
     ),

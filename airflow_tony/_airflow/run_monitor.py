@@ -3,6 +3,7 @@
 from airflow_tony._airflow.identity import reader_of
 from airflow_tony._airflow.links import LinkPublisher
 from airflow_tony._airflow.metrics import MetricsReporter
+from airflow_tony._airflow.mlflow import MlflowProgress
 from airflow_tony._airflow.task_log import TaskLog
 from airflow_tony._airflow.version_compat import Instance
 from airflow_tony._core.client.handle import RunHandle
@@ -22,6 +23,7 @@ class RunMonitor:
         self._claim: int | None = None
         self._links = LinkPublisher(instance, run, log.say)
         self._progress = ProgressLines(log.say)
+        self._mlflow = MlflowProgress(run, log.say)
         self.watcher = run.watch(self._report, supervise=True, renews_lease=True, say=log.say)
 
     def _report(self, seen: Observation) -> None:
@@ -31,6 +33,8 @@ class RunMonitor:
         self._metrics.report(seen)
         self._copy_log(seen)
         self._progress(seen.status)
+        if seen.status.state == "running":
+            self._mlflow.report()
 
     def _begin_application(self, seen: Observation) -> None:
         self._bookmark = self._run.bookmark(reader_of(self._instance), seen)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from airflow_tony._core.client.client import Client
 
 XCOM_KEY = "tony_run"
+INTENDED_XCOM_KEY = "tony_intended_run"  # from before the submit, for the pages alone
+PROBLEM_XCOM_KEY = "tony_submit_error"
 
 
 class RunReference(NamedTuple):
@@ -37,8 +39,8 @@ class RunReference(NamedTuple):
             return None
         return found if isinstance(found.conn_id, str) and isinstance(found.root, str) else None
 
-    def store_in(self, instance: Instance) -> None:
-        instance.set_xcom(XCOM_KEY, self._asdict())
+    def store_in(self, instance: Instance, key: str = XCOM_KEY) -> None:
+        instance.set_xcom(key, self._asdict())
 
     def client(self) -> "Client":
         """With the run's own root, since the connection's may have been edited."""

@@ -123,7 +123,11 @@ class SensorCheck:
     def _decide(self, seen: Observation, trainer_state: str | None) -> SensorResult:
         status, condition = seen.status, self.condition
         if condition.is_met(status):
-            return SensorResult("done", f"Done waiting. Run {status.run}: {progress_text(status)}", xcom_result(status))
+            try:
+                result = xcom_result(status, self._run.details.plan(seen))
+            except UnavailableError:
+                return SensorResult("wait", OUTAGE_TEXT)
+            return SensorResult("done", f"Done waiting. Run {status.run}: {progress_text(status)}", result)
         if status.state == "succeeded":
             return SensorResult("fail", f"Run {status.run} succeeded without the checkpoint that the sensor waits for.")
         if status.has_ended:

@@ -3,7 +3,7 @@
 import re
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import airflow
 
@@ -32,16 +32,24 @@ if TYPE_CHECKING or VERSION >= (3, 2):
         AirflowException,
         AirflowFailException,
         AirflowNotFoundException,
+        AirflowSkipException,
         AirflowTaskTimeout,
     )
 else:
     from airflow.configuration import conf
-    from airflow.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException, AirflowTaskTimeout
+    from airflow.exceptions import (
+        AirflowException,
+        AirflowFailException,
+        AirflowNotFoundException,
+        AirflowSkipException,
+        AirflowTaskTimeout,
+    )
 
 __all__ = [
     "AirflowException",
     "AirflowFailException",
     "AirflowNotFoundException",
+    "AirflowSkipException",
     "AirflowTaskTimeout",
     "Asset",
     "AssetAlias",
@@ -55,7 +63,9 @@ __all__ = [
     "task_decorator_factory",
 ]
 
-HAS_TAB = VERSION >= (3, 1)
+DELETED = "deleted"  # for `Instance.state`
+ROUTES = "/tony"
+HAS_TAB = HAS_APPROVALS = VERSION >= (3, 1)
 _CAN_DEFER = not (3,) <= VERSION < (3, 0, 6)  # those triggerers never answer a trigger that sets an XCom
 
 
@@ -72,20 +82,20 @@ class Instance(NamedTuple):
         return cls(ti.dag_id, ti.run_id, ti.task_id, -1 if ti.map_index is None else ti.map_index)
 
     @sdk_call
-    def state(self) -> str | None:
-        """As the database has it now."""
+    def state(self, missing: str | None = None) -> str | None:
+        """As the database has it now. A task that is cleared has no state, and one that does not exist `missing`."""
         dag_id, run_id, task_id, map_index = self
         if VERSION >= (3,):
             from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
             mapped: dict[str, Any] = {"map_index": map_index} if map_index >= 0 else {}  # which 3.0.0 does not take
             states = RuntimeTaskInstance.get_task_states(dag_id, task_ids=[task_id], run_ids=[run_id], **mapped)
-            state = states.get(run_id, {}).get(task_id if map_index < 0 else f"{task_id}_{map_index}")
+            state = states.get(run_id, {}).get(task_id if map_index < 0 else f"{task_id}_{map_index}", missing)
         else:
             from airflow.models.taskinstance import TaskInstance
 
             found = TaskInstance.get_task_instance(dag_id, run_id, task_id, map_index)
-            state = found and found.state
+            state = found.state if found else missing
         return str(getattr(state, "value", state)) if state else None
 
     @sdk_call
@@ -100,9 +110,16 @@ class Instance(NamedTuple):
     def page(self) -> str:
         dag_id, run_id, task_id = (quote(part, safe="") for part in self[:3])
         mapped = f"/mapped/{self.map_index}" if self.map_index >= 0 else ""
-        path = f"dags/{dag_id}/runs/{run_id}/tasks/{task_id}{mapped}"
-        # Where a worker has no base_url, the browser resolves it against the UI's own, with any prefix of a proxy.
-        return f"{base_url()}/{path}" if base_url() else path
+        return _url(f"dags/{dag_id}/runs/{run_id}/tasks/{task_id}{mapped}")
+
+    def route(self, name: str) -> str:
+        """The URL of one of our own routes in the API server, for this task instance."""
+        return _url(f"{ROUTES[1:]}/{name}?{urlencode(self._asdict())}")
+
+
+def _url(path: str) -> str:
+    # Where a worker has no base_url, the browser resolves it against the UI's own, with any prefix of a proxy.
+    return f"{base_url()}/{path}" if base_url() else path
 
 
 def _xcom() -> Any:
@@ -114,12 +131,17 @@ def stats() -> Any:
 
 
 def mask_secret(value: str) -> None:
-    if VERSION >= (3, 1):
-        from airflow.sdk.log import mask_secret as mask
-    else:
-        module = "airflow.sdk.execution_time" if VERSION >= (3,) else "airflow.utils.log"
-        mask = import_module(f"{module}.secrets_masker").mask_secret
-    mask(value)
+    (import_module("airflow.sdk.log") if VERSION >= (3, 1) else _masker()).mask_secret(value)
+
+
+def redact(text: str, name: str | None = None) -> str:
+    """As the task's log would show it. All of it is masked if `name` is one such as `password`."""
+    return str(_masker().redact(text, name))
+
+
+def _masker() -> Any:
+    package = "sdk._shared" if VERSION >= (3, 1) else "sdk.execution_time" if VERSION >= (3,) else "utils.log"
+    return import_module(f"airflow.{package}.secrets_masker")
 
 
 def with_outputs(operator: Any, context: Any, result: Any) -> Any:

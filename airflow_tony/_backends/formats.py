@@ -50,11 +50,11 @@ def is_record_header(data: bytes) -> bool:
 
 FORMATS = {
     "parquet": FileFormat("Parquet", "parquet:Parquet", r"\.parquet$", rb"PAR1"),
+    "orc": FileFormat("ORC", "orc:Orc", r"\.orc$", rb"ORC", rb"ORC.\Z|\AORC\Z"),
+    "avro": FileFormat("Avro", "avro:Avro", r"\.avro$", rb"Obj\x01"),
     "tfrecord": FileFormat("TFRecord", "tfrecord:TfRecord", r"\.tfrec(?!.*\.json$)", is_record_header),
     "records": FileFormat("TFRecord", "tfrecord:RawRecords"),
     "csv": FileFormat("CSV", "csv:Csv"),
-    "orc": FileFormat("ORC", None, r"\.orc$", rb"ORC", rb"ORC.\Z"),
-    "avro": FileFormat("Avro", None, r"\.avro$", rb"Obj\x01"),
     "json": FileFormat("JSON", None, r"\.(nd)?jsonl?(\.\w+)?$", rb'\s*(\[\s*)?\{\s*"'),
     "sequence": FileFormat("a SequenceFile", magic=rb"SEQ\x06"),
     "arrow": FileFormat("an Arrow or Feather file", magic=rb"ARROW1\0"),

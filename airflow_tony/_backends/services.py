@@ -26,6 +26,9 @@ class Services:
 
     @cached_property
     def file_systems(self) -> FileSystems:
+        return self._open_file_systems()
+
+    def _open_file_systems(self) -> FileSystems:
         access = self.nodes_access
         if access and (gateway := self._given("HDFS", "httpfs_url")):
             first = replace(access.services[0], endpoint=gateway, is_gateway=True)

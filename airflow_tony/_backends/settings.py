@@ -32,8 +32,13 @@ class Settings:
     keytab: str | None = None
     ticket_cache: str | None = None
     proxy_user: str | None = None
+    catalog_url: str | None = None
+    catalog_credential: str | None = None  # where the secret is, as in env:NAME
+    metastore_principal: str | None = None
     viewers: str | None = None
     port_range: str | None = None
+    aws_conn_id: str | None = None
+    gcp_conn_id: str | None = None
 
     def over_environment(self) -> "Settings":
         """Fills in the missing ones. A login is taken whole, so that a keytab never meets another's principal."""

@@ -20,11 +20,13 @@ from airflow_tony._core.client.status_text import (
     ending_text,
     metrics_text,
     progress_text,
+    study_text,
 )
 
 if TYPE_CHECKING:
-    from airflow_tony._core.run_store.records import Peak, TaskStatus
+    from airflow_tony._core.run_store.records import GangSize, Peak, TaskStatus
 
+_LATEST_SIZES = 8
 _COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "lost": "red", "killed": "yellow"}
 _TASK_COLUMNS: tuple[str, ...] = ("TASK", "STATE", "HOST", "STEP")
 _MOST_LIVE_ROWS = 16
@@ -95,6 +97,10 @@ def say_on_stderr(text: str) -> None:
     print(f"[tony] {text}", file=sys.stderr, flush=True)
 
 
+def _size_text(size: "GangSize") -> str:
+    return f"{size.instances} from " + (f"{size.seconds:,.0f} s" if size.step is None else f"step {size.step:,}")
+
+
 def show_status(status: Status) -> None:
     facts = {
         "run": status.run,
@@ -102,6 +108,8 @@ def show_status(status: Status) -> None:
         "application": status.application_id,
         "tries": status.tries,
         "restarts": status.restarts,
+        "study": study_text(status) or None,
+        "instances": ", ".join(map(_size_text, status.sizes[-_LATEST_SIZES:])) or None,
         "step": status.step,
         "metrics": metrics_text(status) or None,
         "checkpoint": status.checkpoint and f"{status.checkpoint} ({checkpoint_text(status)})",
@@ -109,11 +117,16 @@ def show_status(status: Status) -> None:
         "tensorboard": status.tensorboard,
         "output": status.output,
         "published": status.published,
+        "kept as": None if status.published else status.model,
+        "verdict": status.verdict and f"{status.verdict}. {status.verdict_reason}",
     }
     show("\n".join(f"{name + ':':<13}{value}" for name, value in facts.items() if value is not None) + "\n")
     columns, rows = _TASK_COLUMNS, _task_rows(status.tasks)
     if status.peaks:
-        columns, rows = (*columns, "PEAK USE"), [(*row, _peak_text(status.peaks.get(str(row[0])))) for row in rows]
+        columns, rows = (
+            (*columns, "PEAK USE"),
+            [(*row, _peak_text(status.peaks.get(str(row[0]).rpartition(".")[2]))) for row in rows],
+        )
     show_table(columns, rows)
     if status.failure:
         show(f"\nfailure ({status.failure.kind}): {status.failure.message}")

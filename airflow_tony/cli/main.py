@@ -15,7 +15,7 @@ from airflow_tony._core.client.status_text import ending_text
 from airflow_tony._core.job.model import Job
 from airflow_tony._core.job.names import check_run_name
 from airflow_tony._errors import InputError, TonyError
-from airflow_tony.cli import display
+from airflow_tony.cli import display, models
 from airflow_tony.cli.clean import clean_root
 from airflow_tony.cli.display import say_on_stderr
 from airflow_tony.cli.options import AsJson, Cluster, Detach, Fresh, Name, Overrides, Root, RunName, parse_setting
@@ -28,6 +28,7 @@ _RUNS_ON_A_TERMINAL = 100
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(sandbox.app, name="sandbox")
+app.add_typer(models.app, name="models")
 
 
 def _show_version(asked: bool) -> None:

@@ -50,7 +50,7 @@ def train(
     client, job = client or Client(), with_absolute_paths(job, Path.cwd())
     if input not in job.inputs or job.inputs[input].mode == "feed":
         raise InputError(f"input: the job needs an input named {input}, whose path is a folder for Flink to write.")
-    path = job.inputs[input].path
+    path = str(job.inputs[input].path)
     if job.inputs[input].mode != "follow":
         _write_once(table, client.file_systems.locate(path), client)
         return client.submit(job, run).result()

@@ -42,6 +42,12 @@ class TonyHook(BaseHook):
     def get_conn(self) -> "Client":
         return new_client(read_settings(self.tony_conn_id), lambda text: self.log.info("%s", text))
 
+    def send_to_mlflow(self, mlflow_conn_id: str) -> None:
+        """Send the runs that have ended and that this MLflow server still lacks. Raises if any is left."""
+        from airflow_tony._airflow.mlflow import send_all_ended
+
+        send_all_ended(self.get_conn(), mlflow_conn_id)
+
     def test_connection(self) -> tuple[bool, str]:
         try:
             return True, self.get_conn().check_connection(option("queue"))

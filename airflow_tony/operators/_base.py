@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_tony._airflow.config import duration
-from airflow_tony._airflow.links import LINKS
-from airflow_tony._airflow.version_compat import BaseOperator, deferrable_or_default, with_outputs
+from airflow_tony._airflow.links import LINKS, publish_lasting_links
+from airflow_tony._airflow.version_compat import BaseOperator, Instance, deferrable_or_default, with_outputs
 from airflow_tony.hooks import TonyHook
 
 if TYPE_CHECKING:
+    from airflow_tony._airflow.mlflow import MlflowTarget
     from airflow_tony._airflow.task_try import TaskTry
     from airflow_tony._core.job.model import Job
 
@@ -75,10 +76,14 @@ class JobOperator(BaseOperator):
         self._try: TaskTry | None = None
 
     def execute(self, context: Any) -> Any:
+        publish_lasting_links(Instance.of(context["ti"]), lambda text: self.log.warning("%s", text))
         with self._begin(context).active() as task_try:
-            with tempfile.TemporaryDirectory(prefix="tony-task-") as scratch:
+            with (
+                task_try.submitting(self.run_name, awaits_result=self.wait_for_completion),
+                tempfile.TemporaryDirectory(prefix="tony-task-") as scratch,
+            ):
                 job = self._job(task_try.default_job_name, context, Path(scratch))
-                task_try.submit(job, self.run_name, awaits_result=self.wait_for_completion)
+                task_try.submit(job, awaits_result=self.wait_for_completion, mlflow=self._mlflow())
             if not self.wait_for_completion:
                 return with_outputs(self, context, task_try.detach())
             if self.deferrable:
@@ -102,11 +107,12 @@ class JobOperator(BaseOperator):
             self._try.interrupt()
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        from airflow.providers.common.compat.openlineage.facet import Dataset
         from airflow.providers.openlineage.extractors import OperatorLineage
 
         inputs, outputs = (self._try.inputs, self._try.outputs) if self._try else ([], [])
-        return OperatorLineage([Dataset(*name) for name in inputs], [Dataset(*name) for name in outputs])
+        return OperatorLineage(
+            [each.for_openlineage() for each in inputs], [each.for_openlineage() for each in outputs]
+        )
 
     def _begin(self, context: Any) -> "TaskTry":
         from airflow_tony._airflow.task_try import TaskTry
@@ -139,6 +145,9 @@ class JobOperator(BaseOperator):
     def _job(self, default_name: str, context: Any, scratch: Path) -> "Job":
         """`scratch` lasts until the job is submitted."""
         raise NotImplementedError
+
+    def _mlflow(self) -> "MlflowTarget | None":
+        return None
 
     def _result(self, status: dict[str, Any], task_try: "TaskTry") -> Any:
         return status

@@ -1,8 +1,10 @@
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_tony._airflow.config import with_job_defaults
+from airflow_tony._airflow.version_compat import Asset
 from airflow_tony.operators._base import JobOperator, PathLike
 
 if TYPE_CHECKING:
@@ -10,15 +12,18 @@ if TYPE_CHECKING:
     from airflow_tony._core.job.model import Job
 
 _SCORING_FIELDS = (
-    *("model", "data", "output_path", "key_columns", "columns", "signature", "batch_size"),
+    *("model", "data", "output_path", "output_table", "partition", "output_catalog"),
+    *("key_columns", "columns", "signature", "batch_size"),
     *("format", "header", "delimiter", "encoding", "quote", "escape", "decimal", "skip_rows", "null_values", "fill"),
     *("overwrite", "workers", "memory", "vcores", "gpus", "node_label", "image"),
 )
+_PLAIN_NAME = re.compile(r"[\w/:.=+-]+", re.ASCII)  # an Asset is made before any template is rendered
 
 
 class TonyPredictOperator(JobOperator):
-    """Scores `data` with a SavedModel, into Parquet at `output_path`. A retry does only the parts that are missing.
+    """Scores `data` with a SavedModel, into Parquet at `output_path` or into a `partition` of `output_table`.
 
+    A retry does only the parts that are missing.
     Returns the keys of `tony status --json`, with the folder of the scores as `output`. It also takes the
     arguments of JobOperator.
     """
@@ -30,8 +35,11 @@ class TonyPredictOperator(JobOperator):
         self,
         *,
         model: PathLike,
-        data: PathLike,
-        output_path: PathLike,
+        data: PathLike | Sequence[PathLike] | Mapping[str, Any],
+        output_path: PathLike | None = None,
+        output_table: str | None = None,
+        partition: Mapping[str, Any] | None = None,
+        output_catalog: str | None = None,
         key_columns: str | Sequence[str] | None = None,
         columns: Sequence[str] | None = None,
         signature: str | None = None,
@@ -55,10 +63,17 @@ class TonyPredictOperator(JobOperator):
         image: str | None = None,
         **kwargs: Any,
     ) -> None:
+        if output_table and not kwargs.get("wait_for_completion", True):
+            raise ValueError("With output_table, the task must wait for its run, because it commits the scores itself.")
+        if "outlets" not in kwargs and isinstance(output_table, str) and _PLAIN_NAME.fullmatch(output_table):
+            kwargs["outlets"] = [Asset(output_table)]
         super().__init__(**kwargs)
         self.model = model
         self.data = data
         self.output_path = output_path
+        self.output_table = output_table
+        self.partition = partition
+        self.output_catalog = output_catalog
         self.key_columns = key_columns
         self.columns = columns
         self.signature = signature

@@ -1,15 +1,15 @@
-import re
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_tony._airflow.config import option, with_job_defaults
-from airflow_tony._airflow.version_compat import Asset
+from airflow_tony._airflow.model_tasks import folder_outlets
 from airflow_tony.hooks import TonyHook
 from airflow_tony.operators._base import JobOperator, PathLike
 
 if TYPE_CHECKING:
+    from airflow_tony._airflow.mlflow import MlflowTarget
     from airflow_tony._core.job.model import Job, Role
 
 _TRAINING_FIELDS = (
@@ -17,10 +17,10 @@ _TRAINING_FIELDS = (
     *("max_restarts", "cluster_restarts", "fatal_exit_codes", "keep_checkpoints", "grace_period"),
     *("heartbeat_timeout", "allocation_timeout", "evaluator_timeout", "queue_timeout", "launch_timeout"),
     *("data_date", "start_from", "thresholds", "publish_to", "tensorboard_dir", "checkpoint_path", "output_path"),
+    *("compare", "require_approval", "sweep", "best_by", "keep_versions"),
     *("node_label", "container_env", "libhdfs", "file_systems", "max_log_size", "open_ports", "idle_timeout"),
 )
-# What can name an Asset, which Airflow must know before any template is rendered.
-_PLAIN_URI = re.compile(r"([a-z][a-z0-9+.-]*:)?/[\w/:.=+-]+", re.ASCII)
+_MLFLOW_ARGUMENTS = ("mlflow_conn_id", "mlflow_experiment", "mlflow_model")
 
 
 class TonyTrainOperator(JobOperator):
@@ -31,9 +31,18 @@ class TonyTrainOperator(JobOperator):
 
     :param tony_xml: a TonY job file. The other arguments override it
     :param tony_overrides: TonY's keys and flags, with or without a `tony_xml`
+    :param mlflow_conn_id: the connection of an MLflow server, which gets the run's parameters, curves and model
+    :param mlflow_experiment: by default `dag_id.task_id`
+    :param mlflow_model: the name under which a model that is published is registered too
     """
 
-    template_fields: Sequence[str] = (*_TRAINING_FIELDS, *JobOperator.template_fields, "tony_xml", "tony_overrides")
+    template_fields: Sequence[str] = (
+        *_TRAINING_FIELDS,
+        *JobOperator.template_fields,
+        "tony_xml",
+        "tony_overrides",
+        *_MLFLOW_ARGUMENTS,
+    )
     ui_color = "#ffd8a8"
 
     def __init__(
@@ -60,6 +69,11 @@ class TonyTrainOperator(JobOperator):
         start_from: PathLike | None = None,
         thresholds: Mapping[str, str | Mapping[str, float | str]] | None = None,
         publish_to: PathLike | None = None,
+        compare: Mapping[str, Any] | None = None,
+        require_approval: bool | str | None = None,
+        sweep: str | None = None,
+        best_by: str | None = None,
+        keep_versions: int | str | None = None,
         framework: str | None = None,
         gang: bool | str | None = None,
         open_ports: bool | str | None = None,
@@ -75,11 +89,14 @@ class TonyTrainOperator(JobOperator):
         output_path: PathLike | None = None,
         tony_xml: PathLike | None = None,
         tony_overrides: Mapping[str, Any] | None = None,
+        mlflow_conn_id: str | None = None,
+        mlflow_experiment: str | None = None,
+        mlflow_model: str | None = None,
         wait_for_completion: bool = True,
         **kwargs: Any,
     ) -> None:
-        if wait_for_completion and "outlets" not in kwargs and _PLAIN_URI.fullmatch(str(publish_to)):
-            kwargs["outlets"] = [Asset(str(publish_to))]
+        if wait_for_completion:
+            kwargs = {**folder_outlets(publish_to), **kwargs}
         super().__init__(wait_for_completion=wait_for_completion, **kwargs)
         self.name = name
         self.code = code
@@ -102,6 +119,11 @@ class TonyTrainOperator(JobOperator):
         self.start_from = start_from
         self.thresholds = thresholds
         self.publish_to = publish_to
+        self.compare = compare
+        self.require_approval = require_approval
+        self.sweep = sweep
+        self.best_by = best_by
+        self.keep_versions = keep_versions
         self.framework = framework
         self.gang = gang
         self.open_ports = open_ports
@@ -117,6 +139,9 @@ class TonyTrainOperator(JobOperator):
         self.output_path = output_path
         self.tony_xml = tony_xml
         self.tony_overrides = tony_overrides
+        self.mlflow_conn_id = mlflow_conn_id
+        self.mlflow_experiment = mlflow_experiment
+        self.mlflow_model = mlflow_model
 
     def _job(self, default_name: str, context: Any, scratch: Path) -> "Job":
         from airflow_tony._core.job.model import Job
@@ -132,6 +157,11 @@ class TonyTrainOperator(JobOperator):
         if self.environment is not None:
             translated.pop("python", None)
         return Job(**_merged({"name": default_name, "queue": option("queue"), **translated}, self._fields()))
+
+    def _mlflow(self) -> "MlflowTarget | None":
+        from airflow_tony._airflow.mlflow import MlflowTarget
+
+        return MlflowTarget.of(self.mlflow_conn_id, self.mlflow_experiment, self.mlflow_model)
 
     def _fields(self) -> dict[str, Any]:
         given = self._given_fields(*_TRAINING_FIELDS)

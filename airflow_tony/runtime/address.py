@@ -1,5 +1,7 @@
 """How a container finds its run folder."""
 
+import os
+
 import msgspec
 
 from airflow_tony._backends.hadoop.http import Identity
@@ -26,9 +28,11 @@ class RunAddress(msgspec.Struct, frozen=True):
     hdfs: HdfsAccess | None
     ports: tuple[int, int] | None = None  # the first and the last that other hosts may reach
     login: Login | None = None
+    buckets: dict[str, str] = {}  # the variables for S3 and GCS. Their keys are secrets
 
     def open(self) -> tuple[FileSystems, RunFolder]:
         file_systems = FileSystems(self.hdfs, self._logged_in if self.login else None)
+        file_systems = file_systems.with_bucket_variables(lambda provider: provider.merged(os.environ, self.buckets))
         return file_systems, RunFolder(file_systems.locate(self.root), self.run)
 
     def tokens(self) -> list[Token]:

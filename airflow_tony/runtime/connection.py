@@ -1,6 +1,7 @@
 """Lines of JSON under mutual TLS with the application's own certificate."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,6 +51,10 @@ def tls_context(certificate: Path, key: Path, *, server: bool) -> ssl.SSLContext
     if server:
         context.num_tickets = 0  # no session is ever resumed, and tickets double a handshake's cost
     return context
+
+
+def executors_tls_context(*, server: bool) -> ssl.SSLContext:
+    return tls_context(Path(os.environ["TONY_CERTIFICATE"]), Path(os.environ["TONY_KEY"]), server=server)
 
 
 def encoded(message: object) -> bytes:

@@ -6,10 +6,12 @@ A script's requests to its executor are in `training/_protocol.py`, which needs 
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from airflow_tony._core.run_store.curves import Point
-from airflow_tony._core.run_store.records import Checkpoint, CheckpointFile, Failure
+from airflow_tony._core.run_store.plan import Task
+from airflow_tony._core.run_store.records import Checkpoint, CheckpointFile, Failure, Parameters
+from airflow_tony.training._protocol import Pace
 
 _LEAST_BEAT_SECONDS = 0.5
 _MOST_BEATS_A_SECOND = 400  # of all executors together
@@ -30,11 +32,47 @@ class _Message(Struct, frozen=True, tag=True):
     pass
 
 
+class TrialOrder(Struct, frozen=True):
+    number: int
+    folder: str
+    parameters: Parameters
+    best_value: float | None = None  # of the trials before it
+
+
+class Placement(Struct, frozen=True):
+    """In an elastic job: which task the container runs in this start, and how many the elastic role has."""
+
+    task: Task
+    instances: int
+
+
+class Sharing(Struct, frozen=True):
+    """A task's part in passing the checkpoint on. The default is to read it from the run folder, for itself."""
+
+    fetches: bool = False  # from the peer that FetchFrom will name
+    serves: bool = False  # and says so with Listening
+
+
 class Prepare(_Message, frozen=True):
     """Reset the task's folders and reserve a port. Answered by Prepared, by Damaged, or by Failed and CleanedUp."""
 
     start: int
     checkpoint: Checkpoint | None
+    trial: TrialOrder | None = None
+    placement: Placement | None = None
+    sharing: Sharing = Sharing()
+
+
+class WarmUp(_Message, frozen=True):
+    """To a spare container: do now what would otherwise lengthen the pause in which it joins. Answered by WarmedUp."""
+
+    placement: Placement
+    wants_standby: bool
+
+
+class FetchFrom(_Message, frozen=True):
+    start: int
+    address: str
 
 
 class Launch(_Message, frozen=True):
@@ -91,6 +129,17 @@ class Hello(_Message, frozen=True):
     host: str
 
 
+class WarmedUp(_Message, frozen=True):
+    """However that went. What has failed fails again in the start, which reports it."""
+
+    start: int = 0
+
+
+class Listening(_Message, frozen=True):
+    start: int
+    port: int
+
+
 class Prepared(_Message, frozen=True):
     start: int
     port: int
@@ -112,6 +161,9 @@ class Heartbeat(_Message, frozen=True):
     is_serving: bool = False  # it works for the chief, and never ends by itself
     evaluated: int = 0  # the number of the last checkpoint that an evaluator is done with
     points: dict[str, list[Point]] = {}  # by metric: what was reported since the heartbeat before
+    pace: Pace = field(default_factory=Pace)
+    saves_when_stopped: bool = False
+    has_standby: bool = False  # or is about to have one
 
 
 class Usage(_Message, frozen=True):
@@ -202,8 +254,8 @@ class CleanedUp(_Message, frozen=True):
     start: int
 
 
-Order = Prepare | Launch | Stop | Committed | Keep | Offer | Allow | Ping
+Order = WarmUp | Prepare | FetchFrom | Launch | Stop | Committed | Keep | Offer | Allow | Ping
 CheckpointReport = Writing | PartSaved | PartStored | Uploaded
-Report = (
-    Hello | Prepared | Damaged | Heartbeat | Usage | CheckpointReport | Exited | WarmStartAborted | Failed | CleanedUp
-)
+PreparationReport = WarmedUp | Listening | Prepared | Damaged
+EndReport = Exited | WarmStartAborted | Failed | CleanedUp
+Report = Hello | PreparationReport | Heartbeat | Usage | CheckpointReport | EndReport

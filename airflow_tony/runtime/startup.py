@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from airflow_tony._backends.clusters.interface import STARTUP_FILE, StartupFile
 from airflow_tony.runtime.address import RunAddress
@@ -18,6 +19,7 @@ _KEY_VARIABLE = "TONY_STARTUP_KEY"
 class _FileContent(msgspec.Struct):
     address: RunAddress
     encrypted_secrets: bytes = b""
+    encrypted_buckets: bytes = b""
 
 
 class StartupConfig(msgspec.Struct, frozen=True):
@@ -31,14 +33,16 @@ class StartupConfig(msgspec.Struct, frozen=True):
             return cls(file.address, {})
         from cryptography.fernet import Fernet  # a job without secrets need not load it
 
-        secrets = Fernet(os.environ[_KEY_VARIABLE]).decrypt(file.encrypted_secrets)
-        return cls(file.address, msgspec.json.decode(secrets, type=dict[str, str]))
+        fernet, encrypted = Fernet(os.environ[_KEY_VARIABLE]), (file.encrypted_secrets, file.encrypted_buckets)
+        secrets, buckets = (msgspec.json.decode(fernet.decrypt(each), type=dict[str, str]) for each in encrypted)
+        return cls(replace(file.address, buckets=buckets), secrets)
 
     def seal(self) -> StartupFile:
-        if not self.secrets:
+        if not (self.secrets or self.address.buckets):
             return StartupFile(msgspec.json.encode(_FileContent(self.address)), {})
         from cryptography.fernet import Fernet
 
         key = Fernet.generate_key()
-        file = _FileContent(self.address, Fernet(key).encrypt(msgspec.json.encode(self.secrets)))
+        encrypted = (Fernet(key).encrypt(msgspec.json.encode(each)) for each in (self.secrets, self.address.buckets))
+        file = _FileContent(replace(self.address, buckets={}), *encrypted)
         return StartupFile(msgspec.json.encode(file), {_KEY_VARIABLE: key.decode()})

@@ -1,11 +1,12 @@
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow_tony._airflow.identity import run_name_of
-from airflow_tony._airflow.links import LINKS
-from airflow_tony._airflow.run_reference import RunReference, no_access_text
+from airflow_tony._airflow.links import LINKS, publish_lasting_links
+from airflow_tony._airflow.run_reference import XCOM_KEY, RunReference, no_access_text
 from airflow_tony._airflow.version_compat import (
     AirflowException,
     AirflowFailException,
@@ -16,7 +17,7 @@ from airflow_tony._airflow.version_compat import (
     with_outputs,
 )
 from airflow_tony._core.job.units import parse_duration
-from airflow_tony._errors import InputError, NotYetError, UnavailableError
+from airflow_tony._errors import InputError, NotYetError, TonyError, UnavailableError
 
 if TYPE_CHECKING:
     from airflow_tony._airflow.sensor_check import SensorCheck
@@ -93,6 +94,7 @@ class TonyJobSensor(BaseSensorOperator):
         self._may_defer = False
 
     def execute(self, context: Any) -> Any:
+        publish_lasting_links(Instance.of(context["ti"]), lambda text: self.log.warning("%s", text))
         self._may_defer = self.deferrable
         # The first poke goes through Airflow's own loop, for soft_fail and the like. A deferral must not.
         result = super().execute(context)
@@ -179,11 +181,18 @@ class TonyJobSensor(BaseSensorOperator):
         self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
 
     def _conclude(self, context: Any, event: Mapping[str, Any]) -> Any:
-        from airflow_tony._airflow.results import describe_outlets
+        from airflow_tony._airflow.config import time_left
+        from airflow_tony._airflow.mlflow import send_ended
+        from airflow_tony._airflow.results import announce
         from airflow_tony._airflow.task_log import escape_groups
 
+        with suppress(TonyError):  # where the operator does not wait, its run ends here
+            if reference := self._target(context)[0]:
+                run = reference.client().run(reference.run)
+                send_ended(run, lambda text: self.log.info("%s", text), time_left(self, context))
         if event["outcome"] == "fail":
             raise AirflowFailException(escape_groups(event["text"]))
         self.log.info("%s", escape_groups(event["text"]))
-        describe_outlets(self.outlets, context, event["result"])
-        return with_outputs(self, context, event["result"])
+        watched = RunReference.from_xcom(Instance.of(context["ti"]).get_xcom(XCOM_KEY))
+        handle = watched.client().run(watched.run) if watched else None
+        return with_outputs(self, context, announce(self, context, event["result"], handle))

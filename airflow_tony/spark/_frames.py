@@ -1,9 +1,7 @@
 """A DataFrame as the rows of a feed: in an order that every attempt repeats, each with a hash that proves it."""
 
-import io
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from functools import cached_property
 from typing import Any
 
@@ -69,6 +67,6 @@ def _shuffled(rows: DataFrame, seed: int, partitions: int) -> DataFrame:
 
 def _may_come_in_any_order(frame: DataFrame) -> bool:
     """A shuffle's blocks reach a task as they are fetched, and nothing is known of an RDD or a database."""
-    with redirect_stdout(plan := io.StringIO()):
-        frame.explain()
-    return bool(_UNORDERED.search(plan.getvalue()))
+    # `explain` prints the plan, and capturing that would mix it with the output of other threads.
+    plan = frame._explain_string() if is_connect(frame.sparkSession) else frame._jdf.queryExecution().simpleString()
+    return bool(_UNORDERED.search(plan))

@@ -4,13 +4,14 @@ This folder runs in the user's interpreter, alone. Importing it needs only the s
 pyarrow come from the script's own environment, when a call needs them.
 """
 
-from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsInt
+from typing import TYPE_CHECKING, Any, SupportsInt
 
 from ._context import context
 from ._errors import DataError, DivergedError
 from ._executor import call
+from ._pace import spending
+from ._reporting import report
 
 if TYPE_CHECKING:
     from ._checkpoints.committed import checkpoints
@@ -71,20 +72,11 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def report(
-    step: SupportsInt | None = None, metrics: Mapping[str, SupportsFloat] | None = None, **named: SupportsFloat
-) -> None:
-    """Show the step and any metrics in the run's status, as in `report(step=100, loss=0.3)`.
-
-    Report a step before you save it: a checkpoint is labelled with the last step reported before it was written.
-    """
-    call(step, {**(metrics or {}), **named})
-
-
 def commit(step: SupportsInt | None = None) -> None:
     """Declare that TONY_CHECKPOINT_DIR is whole now. Returns once it is copied; the upload goes on behind.
 
     After the first call, checkpoints are taken only when you ask. Each task that writes a part of the checkpoint
     calls it with the same step.
     """
-    call(step, {}, commit=True)
+    with spending("checkpoint_seconds"):
+        call(step, {}, commit=True)

@@ -13,6 +13,7 @@ from typing import Any, SupportsFloat, SupportsInt, cast
 
 from . import _protocol as protocol
 from ._errors import DataError
+from ._pace import pace
 
 _REPORT_SECONDS = 30
 _TRANSFER_SECONDS = 3600
@@ -71,6 +72,7 @@ def restate(
             for at, values in measurements
         ],
         commit,
+        pace.copy(),
     )
     if not is_in_run():
         return

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 SOCKET_VARIABLE = "TONY_SOCKET"
+COMPARISON_FILE = "tony-comparison.json"  # beside the model, where its publisher looks for the figures
 
 Answer = TypeVar("Answer")
 Infinite = Literal["Infinity", "-Infinity"]  # JSON has no number for these. NaN travels as null
@@ -28,6 +29,18 @@ class Response(TypedDict, total=False):
 class StepValues(TypedDict):
     step: int | None  # None for the last step that was reported
     values: dict[str, float | Infinite | None]
+
+
+class Pace(TypedDict, total=False):
+    """A key is missing where the process cannot tell. The seconds are totals since it began."""
+
+    total_steps: int
+    epoch: int  # from 1
+    epochs: int
+    input_seconds: float
+    checkpoint_seconds: float
+    exchange_seconds: float  # from a step's loss to its end, which takes in the wait for the other workers' gradients
+    remote_step_seconds: dict[str, float]  # of late, by each worker that this chief coordinates
 
 
 class StartIdentity(TypedDict):
@@ -72,8 +85,15 @@ class CommittedFiles(TypedDict):
 
 
 class PublishResult(TypedDict):
-    uri: str | None  # None where the model missed a threshold
+    uri: str | None  # None where the model missed a threshold, or was refused or held
     text: str  # for the task's log
+
+
+class Baseline(TypedDict):
+    settings: dict[str, Any]  # the job's `compare`
+    name: str | None  # None for the first model
+    path: str | None
+    is_trial: bool
 
 
 @dataclass(frozen=True)
@@ -83,6 +103,7 @@ class ReportProgress(Request[None]):
     metrics: dict[str, float | None] = field(default_factory=dict)  # for the status
     measurements: list[StepValues] = field(default_factory=list)  # for the curves
     commit: bool = False
+    pace: Pace = field(default_factory=Pace)
 
 
 @dataclass(frozen=True)
@@ -93,6 +114,13 @@ class ReportActivity(Request[None]):
 @dataclass(frozen=True)
 class ReportServing(Request[None]):
     """This task works for the chief, and never ends by itself."""
+
+
+@dataclass(frozen=True)
+class ReportSavesWhenStopped(Request[None]):
+    """Whether SIGTERM makes the script commit a checkpoint before it exits, from now on."""
+
+    saves: bool
 
 
 @dataclass(frozen=True)
@@ -177,6 +205,16 @@ class IsFinishRequested(Request[bool]):
 @dataclass(frozen=True)
 class PublishModel(Request[PublishResult]):
     path: str
+
+
+@dataclass(frozen=True)
+class GetBaseline(Request[Baseline | None]):
+    """Brings the model that a new one is compared with into the container. None unless the job has `compare`."""
+
+
+@dataclass(frozen=True)
+class GetOutputTable(Request[dict[str, Any] | None]):
+    pass
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ._context import context, own_share
-from ._data.catalog import Catalog, Piece
+from ._data.catalog import Catalog
+from ._data.pieces import Piece
 from ._data.read_options import ReadOptions
 from ._errors import DataError
 from ._executor import ask, call, note, pulse
 from ._export.predictor import Predictor
-from ._protocol import ListScoredParts, SetSharedValue, StoreScoredPart
+from ._protocol import GetOutputTable, ListScoredParts, SetSharedValue, StoreScoredPart
+from ._table_scores import TableLayout
 
 _PART_BYTES = 128 * 1024 * 1024
 _PARTS_PER_WORKER = 4
@@ -83,12 +85,13 @@ def _parts(catalog: Catalog) -> list[list[_RowRange]]:
     return parts
 
 
-def _write(scorer: _Scorer, part: list[_RowRange], path: Path) -> None:
+def _write(scorer: _Scorer, part: list[_RowRange], path: Path, layout: TableLayout | None) -> None:
     writer, waiting, size = None, [], 0
+    options = layout.parquet_options if layout else {}
     for row_range in part:
-        for table in scorer.score(row_range):
+        for table in map(layout.fitted, scorer.score(row_range)) if layout else scorer.score(row_range):
             writer = writer or pq.ParquetWriter(
-                path, table.schema, coerce_timestamps="us", allow_truncated_timestamps=True
+                path, table.schema, coerce_timestamps="us", allow_truncated_timestamps=True, **options
             )
             with row_range.piece.file.naming_errors():
                 waiting.append(table.cast(writer.schema))
@@ -106,13 +109,14 @@ def main() -> None:
     catalog = Catalog("data", ReadOptions(**{each.name: settings.get(each.name) for each in fields(ReadOptions)}))
     scorer = _Scorer(catalog, Path(os.environ["TONY_INPUT_MODEL"]), settings)
     parts, kept = _parts(catalog), set(ask(ListScoredParts()))
+    layout = TableLayout(table) if (table := ask(GetOutputTable())) else None
     share, shares = own_share()
     mine = {f"part-{number:05}.parquet": parts[number] for number in range(share, len(parts), shares)}
     missing = [name for name in mine if name not in kept]
     note(f"Scoring {len(missing)} of this task's {len(mine)} parts.")
     for done, name in enumerate(missing, len(mine) - len(missing) + 1):
         with tempfile.TemporaryDirectory() as scratch:
-            _write(scorer, mine[name], Path(scratch, name))
+            _write(scorer, mine[name], Path(scratch, name), layout)
             ask(StoreScoredPart(path=str(Path(scratch, name))))
         assert me.checkpoint_dir
         (me.checkpoint_dir / "parts").write_text(str(done))  # a checkpoint is what renews the job's restarts

@@ -51,11 +51,11 @@ class TonyJobTrigger(PollingTrigger):
             self._task_log.end_group()
 
     def _stop_if_abandoned(self) -> None:
-        from airflow_tony._airflow.stopping import has_left_states, stop
+        from airflow_tony._airflow.stopping import is_abandoned, stop
 
         self._finish()
         reference = RunReference(**self.pointer)
-        if has_left_states(Instance(**self.instance), ["deferred"], _ANSWER_SECONDS):
+        if is_abandoned(Instance(**self.instance), _ANSWER_SECONDS):
             self.log.info("The task was stopped, so run %s is being stopped too.", reference.run)
             with suppress(TonyError):  # from a triggerer that cannot reach the cluster
                 client = self._pool.client if self._pool else reference.client()

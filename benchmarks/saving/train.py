@@ -14,5 +14,6 @@ while not (gate / "crash").exists():
         (gate / "weights").rename(folder / "weights")
         training.commit()
     time.sleep(0.01)
+(folder / "weights").unlink()  # or the container would keep it, and download nothing
 (gate / "crash").unlink()
 os._exit(1)

@@ -6,7 +6,11 @@ import re
 import socket
 import threading
 import time
+from datetime import datetime, timezone
+from types import SimpleNamespace
 from urllib.parse import quote
+
+import requests
 
 from demo.airflow_server import AirflowServer
 from tests.support.rig import CHECKOUT, HOLDS_AT_STEP_5
@@ -29,13 +33,14 @@ class ObservedAirflow(AirflowServer):
 
     def __init__(self, home):
         self.lineage, self.metrics, self.scheduler_log = home / "lineage.jsonl", [], home / "scheduler.log"
+        self.models = home / "models"  # of the DAG "tuned"
         self._statsd = socket.socket(type=socket.SOCK_DGRAM)
         self._statsd.bind(("127.0.0.1", 0))
         threading.Thread(target=self._receive_metrics, daemon=True).start()
         variables = {
             "PYTHONPATH": str(CHECKOUT / "tests/support/airflow_path"),
             "AIRFLOW__CORE__AUTH_MANAGER": "per_dag_auth.PerDagAuthManager",
-            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,outsider:viewer,logless:viewer",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,outsider:admin,logless:viewer,viewer:viewer",
             "AIRFLOW__API__EXPOSE_CONFIG": "true",
             "AIRFLOW__API__AUTO_REFRESH_INTERVAL": "600",  # of Airflow's own pages, around the Training tab
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
@@ -126,9 +131,33 @@ class DagRun:
             ) from None
 
 
+def backfill(airflow, body):
+    """On SQLite, Airflow answers 503 and takes the backfill back whenever its scheduler holds the database."""
+
+    def created():
+        try:
+            return airflow.api("POST", "backfills", body)
+        except requests.HTTPError as error:
+            if error.response.status_code != 503:
+                raise
+
+    airflow.wait_for("the backfill's creation", created)
+
+
 def connect(airflow, rig):
     """A connection named after the rig's run."""
     body = {"connection_id": rig.run, "conn_type": "tony", "extra": json.dumps(rig.settings)}
     if not airflow.api("GET", f"connections?connection_id_pattern={rig.run}")["connections"]:
         airflow.api("POST", "connections", body)
     return body
+
+
+def task_context(rig):
+    """For an operator that a test executes by itself."""
+    now = datetime.now(timezone.utc)
+    ids = {"dag_id": "dag", "run_id": "manual", "task_id": "train", "map_index": -1}
+    return {
+        "ti": SimpleNamespace(**ids, try_number=1, max_tries=0, start_date=now),
+        "dag": SimpleNamespace(fileloc=str(rig.folder / "dag.py")),
+        "dag_run": SimpleNamespace(start_date=now, logical_date=now, data_interval_start=None, data_interval_end=None),
+    }

@@ -1,4 +1,4 @@
-"""Hosts in network namespaces of our own, with no way out. Each node has a private disk and no Python."""
+"""Hosts in network namespaces of our own, with no way out. Each node has a private disk, and no Python or libcrypt."""
 
 import ctypes
 import os
@@ -34,6 +34,7 @@ class Hosts(Network):
         pythons = [Path(path) for path in (sys.prefix, sys.base_prefix, CHECKOUT, *self.hidden) if str(path) != "/usr"]
         pythons += [*Path("/usr/lib").glob("python3*"), *Path("/usr/local/lib").glob("python3*")]
         programs = {each.resolve() for each in Path("/usr/bin").glob("python3*") if each.exists()}
+        programs |= {each.resolve() for each in Path("/usr/lib").glob("*/libcrypt.so.1")}  # as on RHEL 9
         mounts = [
             ["mount", "--bind", "-o", "noexec", "/tmp", "/tmp"],  # as on a hardened machine
             *(["mount", "--bind", "/dev/null", str(program)] for program in programs),

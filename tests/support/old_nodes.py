@@ -10,10 +10,11 @@ import pytest
 
 from airflow_tony.cli.sandbox.jars import find_java_home
 from airflow_tony.cli.sandbox.layout import Network
+from tests.support.installing import conda_prefix
 from tests.support.rig import require, write_files
 
 PROGRAMS = ("bash", "coreutils", "tar", "gzip", "grep")
-_FOR_YARN = ("openjdk=17", "findutils", "util-linux", "libxcrypt1")
+_FOR_YARN = ("openjdk=17", "findutils", "util-linux")
 # Stands for a GPU's driver, and for SSSD's module, which knows a user who is not in /etc/passwd.
 _LIBRARY = """
 #include <nss.h>
@@ -39,7 +40,6 @@ class OldNode(Network):
     """Only `shared`, and the programs' own folder, are the same inside as outside."""
 
     def __init__(self, folder, version, shared, with_java=False):
-        require("micromamba")
         require("gcc")
         if platform.machine() != "x86_64":
             pytest.skip("these roots are for x86-64")
@@ -47,8 +47,7 @@ class OldNode(Network):
             pytest.skip("a mount namespace cannot be made")
         self._tools, self._shared = folder / "tools", [Path("/proc"), Path("/dev"), Path("/sys"), *shared]
         packages = [f"sysroot_linux-64={version}", *PROGRAMS, *_FOR_YARN * with_java]
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", self._tools, "--channel", "conda-forge"]
-        subprocess.run([*create, *packages], env={**os.environ, "CONDA_OVERRIDE_GLIBC": version}, check=True)
+        conda_prefix(self._tools, *packages, CONDA_OVERRIDE_GLIBC=version)
         self.root = write_files(self._tools / "x86_64-conda-linux-gnu/sysroot", _ETC)
         (self.root / "opt/driver").mkdir(parents=True)
         for name in ("libdriver.so.1", "libnss_company.so.2"):
@@ -61,8 +60,6 @@ class OldNode(Network):
         if with_java:
             (java_home := self._inside(find_java_home())).parent.mkdir(parents=True, exist_ok=True)
             java_home.symlink_to(self._tools / "lib/jvm")
-            if not (libcrypt := self.root / "lib64/libcrypt.so.1").exists():  # RHEL 8 has it, and this root does not
-                libcrypt.symlink_to(self._tools / "lib/libcrypt.so.1")
         for place in (Path("/tmp"), self._tools, *self._shared):
             self._inside(place).mkdir(parents=True, exist_ok=True)
         subprocess.run([*self.command(), "/sbin/ldconfig"], check=True)

@@ -41,6 +41,11 @@ class Executor:
     held: dict = field(default_factory=dict)  # by serial, the files of each copy
     counts: Counter = field(default_factory=Counter)
     serial: int = 0
+    instances: int | None = None  # of an elastic role
+    saves_when_stopped: bool = False
+    has_standby: bool = False
+    warm_at: float | None = None  # while it warms up
+    total_steps: int | None = None
     uploaded: list = field(default_factory=list)
     allowed: list = field(default_factory=list)  # by its fence. Each container is a host of its own
 
@@ -51,6 +56,7 @@ class Dying:
 
     container: str
     start: int
+    has_grace: bool
 
 
 class Simulation:
@@ -71,6 +77,7 @@ class Simulation:
         )
         self.checkpoints = list(checkpoints)
         self.room = room
+        self.warm_up_seconds = 0
         self.now = 0.0
         self.queued = {}  # the tasks of containers that wait for room
         self.executors = {}  # by container, until it is released
@@ -109,7 +116,12 @@ class Simulation:
         for each in list(self.executors.values()):
             if each.is_connected and not each.is_silent:
                 progress = each.step, dict(each.metrics), each.activity, each.pulses, each.is_serving, each.evaluated
-                self._handle(events.Received(each.container, protocol.Heartbeat(each.running or 0, *progress)))
+                more = {"pace": {"total_steps": each.total_steps}, "saves_when_stopped": each.saves_when_stopped}
+                beat = protocol.Heartbeat(each.running or 0, *progress, **more, has_standby=each.has_standby)
+                self._handle(events.Received(each.container, beat))
+                if each.warm_at is not None and each.warm_at <= self.now:
+                    each.warm_at = None
+                    self.pending.append(events.Received(each.container, protocol.WarmedUp()))
         self._handle(events.Tick())
         while self.queued and len(self.executors) < self.room:
             container = next(iter(self.queued))
@@ -178,6 +190,8 @@ class Simulation:
         if isinstance(event, Dying):
             executor = self.executors.get(event.container)
             if executor and not executor.is_silent and executor.running == event.start:
+                if executor.saves_when_stopped and event.has_grace and executor.task == "worker:0":
+                    self.save(executor.step)
                 self.exit(executor.task, -15, was_stopped=True)
             return
         if isinstance(event, events.Received) and isinstance(event.report, protocol.Hello):
@@ -205,6 +219,13 @@ class Simulation:
     def _carry_out(self, command):
         match command:
             case events.Allocate(container, task):
+                if task.role == self.plan.elastic_role:  # its number is given later
+                    held = [
+                        *self.queued.values(),
+                        *(each.task for each in self.executors.values() if not each.is_silent),
+                    ]
+                    assert sum(each.startswith(task.role) for each in held) < self.plan.roles[task.role].instances
+                    task = f"{task.role}:{container}"
                 assert str(task) not in self.queued.values() and not self.executor(str(task)), "a task is duplicated"
                 self.queued[container] = str(task)
             case events.Release(container):
@@ -225,10 +246,25 @@ class Simulation:
                 assert not self.running, "a process outlives the run"
                 assert not any(isinstance(each, events.Recorded) for each in self.pending)
 
+    def _place(self, executor, placement, start):
+        role = self.plan.roles[self.plan.elastic_role]
+        assert role.min_instances <= placement.instances <= role.instances
+        assert executor.task != str(self.plan.chief) or placement.task == self.plan.chief, "the chief is demoted"
+        assert placement.task.role == executor.task.partition(":")[0]
+        assert (start, str(placement.task)) not in self._ports, "two containers have one task"
+        if other := self.executor(str(placement.task)):
+            other.task = f"{placement.task.role}:{other.container}"
+        executor.task, executor.instances = str(placement.task), placement.instances
+
     def _obey(self, executor, order):
         is_in_gang = not executor.task.startswith("evaluator")
         match order:
-            case protocol.Prepare(start, checkpoint):
+            case protocol.WarmUp(placement):
+                assert executor.prepared is None and executor.warm_at is None and placement.task != self.plan.chief
+                executor.warm_at = self.now + self.warm_up_seconds
+            case protocol.Prepare(start, checkpoint, placement=placement):
+                if placement:
+                    self._place(executor, placement, start)
                 assert not executor.running
                 is_late = any(launched == start for launched, _ in self.launched)
                 assert is_late or self._prepared_from.setdefault(start, checkpoint) == checkpoint, "two checkpoints"
@@ -246,6 +282,9 @@ class Simulation:
                     is_over = all(self.succeeded_in.get(task) == start for task in awaited)
                     assert is_over or self.plan.roles[role].ignores_failure or not is_in_gang, "a stage starts early"
                 self.launched.add((start, executor.task))
+                assert not is_in_gang or executor.instances in (None, len(addresses.get("worker", []))), (
+                    "a peer is missing"
+                )
                 has_peers = is_in_gang and self.plan.policy.gang
                 for number, address in enumerate(addresses.get("worker", []) if has_peers else []):
                     assert address == f"node:{self._ports[start, f'worker:{number}']}", "a peer of another start"
@@ -256,8 +295,8 @@ class Simulation:
             case protocol.Allow(sources):
                 assert set(sources) <= set(self.executors), "a host that has left is let in"
                 executor.allowed = sources
-            case protocol.Stop(start) if executor.running == start:
-                self.pending.append(Dying(executor.container, start))
+            case protocol.Stop(start, grace_seconds) if executor.running == start:
+                self.pending.append(Dying(executor.container, start, grace_seconds > 0))
             case protocol.Keep(start, heard, serials, upload, without) if executor.running == start:
                 assert len(serials) <= 4, "copies pile up"
                 executor.held = {n: files for n, files in executor.held.items() if n > heard or n in serials}

@@ -7,10 +7,12 @@ import textwrap
 from contextlib import contextmanager
 from unittest import mock
 
+import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+from pyarrow import orc
 
 from tests.support.rig import CHECKOUT, write_files
 
@@ -26,6 +28,11 @@ def write(path, table, format="parquet", **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     if format == "parquet":
         pq.write_table(table, path, **options)
+    elif format == "orc":
+        orc.write_table(table, path, **options)
+    elif format == "avro":
+        fields = [{"name": each.name, "type": ["null", _avro_type(each.type)]} for each in table.schema]
+        write_avro(path, fields, table.to_pylist(), **options)
     elif format.startswith("csv"):
         with pa.output_stream(path, compression="gzip" if format.endswith(".gz") else None) as stream:
             pa.csv.write_csv(table, stream)
@@ -36,6 +43,18 @@ def write(path, table, format="parquet", **options):
             for row in table.to_pylist():
                 writer.write(example(row))
     return path
+
+
+def write_avro(path, fields, records, **options):
+    with path.open("wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "row", "fields": fields}, records, **options)
+    return path
+
+
+def _avro_type(type_):
+    if pa.types.is_list(type_):
+        return {"type": "array", "items": ["null", _avro_type(type_.value_type)]}
+    return {"int32": "int", "int64": "long", "binary": "bytes", "bool": "boolean"}.get(str(type_), str(type_))
 
 
 def example(row):
@@ -88,6 +107,39 @@ def job_with_tensorflow(rig, script, **fields):
     preamble = "import networks\nfrom airflow_tony import training\n"
     fields.setdefault("warm_start", "restarts" in fields)  # a standby would import TensorFlow for nothing
     return rig.job(preamble + textwrap.dedent(script), python=sys.executable, roles=roles, **fields)
+
+
+def read_batches(source, order, number=0, share=0, shares=1, step=0):
+    """The real values of the first column, in each batch of a pass."""
+    from airflow_tony.training._data.reader import Pass, Reader
+
+    pass_ = Pass(order, number, share, shares)
+    values, *_, is_real = Reader(source.catalog, source.schema, pass_, step, source.options.shuffle_window).take(
+        order.steps
+    )
+    return [each[real].tolist() for each, real in zip(values, is_real, strict=True)]
+
+
+def check_any_workers_get_the_same_batches(source, ids):
+    """And from any step on, as after a restart. The first column must be `ids`."""
+    order = source.order()
+    whole = read_batches(source, order)
+    assert sorted(each for batch in whole for each in batch) == sorted(ids)
+    assert {len(batch) for batch in whole[:-1]} == {source.options.batch_size}
+    for shares, step in ((2, 0), (3, 5), (1, len(whole) // 2), (7, len(whole) - 1)):
+        parts = [read_batches(source, order, 0, share, shares, step) for share in range(shares)]
+        assert [[each for part in step for each in part] for step in zip(*parts, strict=True)] == whole[step:]
+
+
+def read_arrow(source):
+    """All rows in the files' order and with their own types, as scoring gets its keys. A name, a path, or Files."""
+    from airflow_tony.training._data.catalog import Catalog
+    from airflow_tony.training._data.read_options import ReadOptions
+
+    catalog = Catalog(source if isinstance(source, list) else str(source), ReadOptions())
+    kinds = {name: catalog.kind(name, may_lack=True) for name in catalog.names}
+    blocks = [pa.table(block) for piece in catalog.pieces for block in catalog.read(piece, kinds)]
+    return pa.concat_tables(blocks, promote_options="permissive") if blocks else pa.table({})
 
 
 def read_columns(path, **options):

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-import requests
 
 from airflow_tony._core.models.versions import versions
-from tests.support.airflow_rig import TALKS_AT_STEP_5, DagRun, connect
+from tests.support.airflow_rig import TALKS_AT_STEP_5, DagRun, backfill, connect
 from tests.support.rig import HOLDS_AT_STEP_5, eventually, is_running
 
 WAITING = {"worker": "running", "triggerer": "deferred"}
@@ -70,7 +69,7 @@ def test_training_outlives_killed_and_shut_down_workers_and_a_retry_returns_its_
 
 @in_either_place
 @on_either_cluster
-def test_clear_while_running_resumes_in_one_application_and_marks_kill_it(airflow, rig, place):
+def test_clear_while_running_attaches_to_the_application_and_marks_kill_it(airflow, rig, place):
     dag_run = DagRun(airflow, f"once_on_{place}", rig, TALKS_AT_STEP_5)
     rig.told("pids-worker:0")
     rig.until_step_5_is_committed()
@@ -84,7 +83,7 @@ def test_clear_while_running_resumes_in_one_application_and_marks_kill_it(airflo
         return "[worker:0] say-again" in dag_run.log("train", 2)
 
     eventually(is_followed_again, 240)
-    assert rig.log("worker:0").count("from step 0") == 1
+    assert rig.log("worker:0").count("from step 0") == 1 == rig.status().tries
 
     dag_run.until("train", WAITING[place], 2)
     dag_run.mark("train", {"worker": "failed", "triggerer": "success"}[place])
@@ -118,13 +117,9 @@ def test_clear_resumes_a_failure_with_new_code_and_trains_afresh_after_a_success
     assert "starts afresh after try 2 (succeeded): it had succeeded" in dag_run.log("train", 3)
     assert rig.files(earlier["output"]) == {"model": "trained"}
 
-    airflow.stop("triggerer")  # so that the next try itself finds the run alive
     airflow.api("POST", "variables", {"key": dag_run.id, "value": "2"})
     dag_run.clear("train")
-    try:
-        dag_run.until_logged("train", "starts afresh after try 3 (killed): the env changed", 4)
-    finally:
-        airflow.start_again("triggerer")
+    dag_run.until_logged("train", "starts afresh after try 3 (killed): the env changed", 4)
     rig.open("go")
     dag_run.until("train", "success", 4)
     results = (earlier, dag_run.result("train"))
@@ -165,19 +160,8 @@ def test_a_bad_field_uses_no_retries_and_the_sensor_gives_up_with_it(airflow, lo
     dag_run.until("watch", "failed")
     dag_run.until_logged("train", "roles.worker.instances: must be greater than or equal to 1")
     dag_run.until_logged("watch", "The task train has ended as failed, and will not try again")
-
-
-def backfill(airflow, body):
-    """On SQLite, Airflow answers 503 and takes the backfill back whenever its scheduler holds the database."""
-
-    def created():
-        try:
-            return airflow.api("POST", "backfills", body)
-        except requests.HTTPError as error:
-            if error.response.status_code != 503:
-                raise
-
-    airflow.wait_for("the backfill's creation", created)
+    (shown,) = airflow.api("GET", f"../../tony/run?dag_id=invalid&run_id={dag_run.id}&task_id=train")["airflow_tries"]
+    assert shown["problem"].startswith("roles.worker.instances: must be")
 
 
 def test_a_backfill_and_sweeps_with_odd_names_have_a_run_each_and_share_their_bundles(airflow, yarn):

@@ -1,6 +1,8 @@
 """The package in other releases of Airflow 3, each with a real scheduler, API server and triggerer."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -97,3 +99,9 @@ def test_a_deferred_task_is_cleared_and_marked_failed_and_succeeds_with_no_harm_
         query = f"dag_id=deferred&run_id={dag_run.id}&task_id=train"
         assert release.api("GET", f"../../tony/run?{query}")["run"] == local.run
     assert "The local cluster answers" in release.api("POST", "connections/test", dag_run.connection)["message"]
+
+    with closing(sqlite3.connect(local.folder / "airflow/airflow.db", timeout=60, isolation_level=None)) as database:
+        database.execute("update variable set val = 'unreadable', is_encrypted = 1 where key = 'tony_installation'")
+        dag_run.clear("train")
+        dag_run.until_logged("train", "Airflow could not look up the variable tony_installation", 4)
+        assert ("unreadable",) in database.execute("select val from variable").fetchall()

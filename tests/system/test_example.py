@@ -3,57 +3,47 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from contextlib import contextmanager
+from datetime import date, datetime
 from itertools import takewhile
 
 import psutil
 import pytest
 
-from airflow_tony import Client
 from airflow_tony.cli.sandbox.layout import Mode
 from demo.airflow_api import AirflowApi
-from demo.services import QUICK_JVM
-from tests.support.rig import CHECKOUT, Rig, require
+from tests.support.rig import CHECKOUT, Rig
 from tests.support.tables import read_parquet
 
 pytestmark = [pytest.mark.slow, pytest.mark.sandbox]
 
-CHECKS_THE_FEATURES = """
-from datetime import date, datetime
-import pyarrow as pa
-from pyspark.sql import SparkSession
-import features
 
-spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", False).getOrCreate()
-spark.conf.set("spark.sql.shuffle.partitions", 1)
-def flight(day, delay):
-    schedule = dict.fromkeys(features.SCHEDULE, 1) | dict(year=2013, day=day, origin="JFK")
-    return schedule | dict(time_hour=datetime(2013, 1, day, 10), arr_delay=delay)
-def observed(hour):
-    return dict.fromkeys(features.WEATHER, float(hour)) | dict(origin="JFK", time_hour=datetime(2013, 1, 1, hour))
-flights, weather = [flight(1, 16), flight(1, None), flight(2, 0)], [observed(hour) for hour in (8, 9, 10, 11)]
-frames = [spark.createDataFrame(pa.Table.from_pylist(rows)) for rows in (flights, weather)]
-(row,) = features.build_features(*frames, date(2013, 1, 1)).collect()
-print(row.temp, row.recent_precip, row.departures, row.late, "arr_delay" in row)
-"""
+def test_features_stop_at_the_logical_date_and_know_only_the_weather_before_departure(spark):
+    import pyarrow as pa
 
+    features = runpy.run_path(str(CHECKOUT / "dags/examples/flight_delays/features.py"))
 
-def test_features_stop_at_the_logical_date_and_know_only_the_weather_before_departure(monkeypatch):
-    require("java")
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-    monkeypatch.setenv("SPARK_SUBMIT_OPTS", QUICK_JVM)
-    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
-    folder = CHECKOUT / "dags/examples/flight_delays"
-    output = subprocess.check_output([sys.executable, "-c", CHECKS_THE_FEATURES], cwd=folder, text=True)
-    assert output.splitlines()[-1] == "9.0 17.0 2 1 False"
+    def flight(day, delay):
+        schedule = dict.fromkeys(features["SCHEDULE"], 1) | {"year": 2013, "day": day, "origin": "JFK"}
+        return schedule | {"time_hour": datetime(2013, 1, day, 10), "arr_delay": delay}
+
+    def observed(hour):
+        values = dict.fromkeys(features["WEATHER"], float(hour))
+        return values | {"origin": "JFK", "time_hour": datetime(2013, 1, 1, hour)}
+
+    flights, weather = [flight(1, 16), flight(1, None), flight(2, 0)], [observed(hour) for hour in (8, 9, 10, 11)]
+    frames = [spark.createDataFrame(pa.Table.from_pylist(rows)) for rows in (flights, weather)]
+    (row,) = features["build_features"](*frames, date(2013, 1, 1)).collect()
+    assert (row.temp, row.recent_precip, row.departures, row.late) == (9, 17, 2, 1) and "arr_delay" not in row
 
 
 @pytest.mark.timeout(1800)
 @pytest.mark.xdist_group("alone")  # after those tests, so that none of them waits for it
 def test_the_demo_trains_through_a_kill_serves_the_other_examples_and_stops_what_it_started(yarn):
-    with serving(yarn, "demo", "--serve") as (airflow, output):
+    with serving(yarn, "demo", "--serve", "--quick") as (airflow, output):
         check_the_demo(yarn, output)
         assert airflow.api("GET", "importErrors")["import_errors"] == []
         others = {"spark_delays", "flink_delays", "daily_delays", "delay_sweep"}
@@ -62,7 +52,7 @@ def test_the_demo_trains_through_a_kill_serves_the_other_examples_and_stops_what
 
 @pytest.mark.full
 @pytest.mark.timeout(1800)
-def test_the_demo_runs_on_hadoop_3_3(another_sandbox, tmp_path):
+def test_on_hadoop_3_3_the_demo_ends_with_the_weights_of_an_undisturbed_run(another_sandbox, tmp_path):
     sandbox = another_sandbox()
     sandbox.up(nodes=2, mode=Mode(hadoop="3.3.6"))
     with Rig(tmp_path, sandbox) as rig:
@@ -71,6 +61,19 @@ def test_the_demo_runs_on_hadoop_3_3(another_sandbox, tmp_path):
             output = demo.stdout.read()
             assert demo.wait() == 0, output
         check_the_demo(rig, output)
+        assert "the same weights as an undisturbed run" in output
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1800)
+@pytest.mark.alone
+def test_the_elastic_demo_loses_a_container_gains_two_and_ends_with_the_auc_of_a_fixed_size(yarn):
+    with started(yarn, "demo", "--elastic") as demo:
+        print(output := demo.stdout.read())
+        assert demo.wait() == 0
+    elastic, fixed = re.findall(r"Workers: (.*)\. AUC after [\d,]+ steps: (\S+)", output)
+    assert re.fullmatch(r"2 from step 0, 1 from step \S+, 3 from step \S+", elastic[0]) and fixed[0] == "2 from step 0"
+    assert float(elastic[1]) == pytest.approx(float(fixed[1]), abs=0.003) and "Restart" not in output
 
 
 @contextmanager
@@ -108,37 +111,17 @@ def check_the_demo(yarn, output):
     assert yarn.yarn_report(re.search(r"(\S+) was killed in mid-training", output)[1])["state"] == "KILLED"
     auc = float(re.search(r"AUC on held-out days: (\S+)", output)[1])
     assert auc >= 0.68
-    assert (yarn.locate(re.search(r"Model: (\S+/1)\n", output)[1]) / "model.keras").read().startswith(b"PK")
-    scores = read_parquet(yarn.locate(re.search(r"Scores of 68,767 flights: (\S+)", output)[1])).to_pandas()
-    assert len(scores) == len(scores.drop_duplicates(["date", "carrier", "flight", "origin"])) == 68_767
+    model = yarn.locate(re.search(r"Model: (\S+/1)\n", output)[1])
+    assert (model / "model.keras").read().startswith(b"PK")
+    table = json.loads((model / "assets.extra/tony-run.json").read())["inputs"]["train"]["table"]
+    assert (table["name"], table["snapshot"]) == ("ml.flight_features", "0") and "labels, as version 1" in output
+    scores = read_parquet(yarn.locate(re.search(r"Scores of 52,916 flights: (\S+)", output)[1])).to_pandas()
+    assert len(scores) == len(scores.drop_duplicates(["date", "carrier", "flight", "origin"])) == 52_916
     late, ranks = scores["late"] == 1, scores["prediction"].rank()
     assert (ranks[late].mean() - (late.sum() + 1) / 2) / (~late).sum() == pytest.approx(auc, abs=0.002)
     assert "watch is success" in output
     progress = re.findall(r"running; step .*", output)
     assert progress and len(set(progress)) == len(progress) and not re.search(r"^\S+ +watch ", output, re.M)
-
-
-def check_the_daily_dag_and_the_sweep(airflow, client):
-    airflow.trigger("delay_sweep", "sweep")
-    airflow.unpause("daily_delays_report")
-    days = []
-    for day in ("2013-03-02", "2013-03-01", "2013-03-03"):
-        airflow.trigger("daily_delays", day, f"{day}T00:00:00Z")
-        until_success(airflow, "daily_delays", day)
-        days.append(airflow.xcom("daily_delays", day, "train"))
-    assert [day["started_from"] for day in days] == [None, None, f"{days[0]['output']}/model.keras"]
-
-    until_success(airflow, "delay_sweep", "sweep")
-    trials = [status for status in client.list() if status.run.startswith("delay_sweep.")]
-    assert len(trials) == 3
-    assert (
-        airflow.xcom("delay_sweep", "sweep", "best")["run"]
-        == min(trials, key=lambda each: each.metrics["val_loss"]).run
-    )
-
-    report = airflow.api("GET", "dags/daily_delays_report/dagRuns?order_by=id")["dag_runs"][0]["dag_run_id"]
-    until_success(airflow, "daily_delays_report", report)
-    assert airflow.xcom("daily_delays_report", report, "report")[0].startswith(f"{days[0]['output']}: AUC 0.")
 
 
 @pytest.mark.full
@@ -153,11 +136,6 @@ def test_the_other_example_dags_train_on_the_flights(yarn):
         assert streamed["step"] >= 327_346 / 256 and streamed["published"].endswith("/stream_models/3")
         until_success(airflow, "spark_delays", "fed")
         assert airflow.xcom("spark_delays", "fed", "train")["metrics"]["val_auc"] > 0.55
-
-        local = {"cluster": "local", "root": str(yarn.folder / "root")}  # those two have shown the operator on YARN
-        connection = {"connection_id": "tony_default", "conn_type": "tony", "extra": json.dumps(local)}
-        airflow.api("PATCH", "connections/tony_default", connection)
-        check_the_daily_dag_and_the_sweep(airflow, Client(**local))
 
 
 def until_success(airflow, dag, run):

@@ -9,8 +9,9 @@ from airflow_tony._errors import RefusedError
 from airflow_tony.cli.sandbox.jars import find_java_home
 from airflow_tony.cli.sandbox.layout import Mode
 from tests.support import faults
+from tests.support.installing import conda_prefix
 from tests.support.no_java import urls_of
-from tests.support.rig import HOLDS_AT_STEP_5, Rig, eventually, require
+from tests.support.rig import HOLDS_AT_STEP_5, Rig, eventually
 from tests.support.site_files import site_file
 
 pytestmark = pytest.mark.full
@@ -57,10 +58,7 @@ def test_the_doctor_reads_the_fair_scheduler_and_warns_of_the_memory_check(rig):
 
 @pytest.mark.parametrize("version", [8, 11])
 def test_the_master_runs_on_an_older_java(rig, version):
-    require("micromamba")
-    prefix = rig.folder / "jdk"
-    create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge"]
-    subprocess.run([*create, f"openjdk={version}"], check=True)
+    prefix = conda_prefix(rig.folder / "jdk", f"openjdk={version}")
     use_java(rig.sandbox, (prefix / "bin/java").resolve().parent.parent)
     try:
         rig.submit(rig.job(HOLDS_AT_STEP_5))

@@ -9,6 +9,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 import requests
 
@@ -19,13 +20,16 @@ from airflow_tony._core.run_store.plan import RolePlan
 from airflow_tony._errors import RefusedError, UnavailableError
 from airflow_tony.cli.sandbox import kdc
 from airflow_tony.cli.sandbox.layout import Mode
+from demo.airflow_server import AirflowServer
 from tests.support import faults
-from tests.support.httpfs import httpfs
+from tests.support.airflow_rig import DagRun
 from tests.support.leaks import files_with
 from tests.support.no_java import urls_of, without_java
-from tests.support.rig import HOLDS_AT_STEP_5, Rig, eventually, require
+from tests.support.rig import HOLDS_AT_STEP_5, Rig, eventually, require, write_files
+from tests.support.secured_servers import httpfs, login
 from tests.support.site_files import site_file
 
+PASSWORD = uuid.uuid4().hex
 LABELS = {
     "yarn.node-labels.enabled": "true",
     "yarn.node-labels.fs-store.root-dir": "file:${hadoop.tmp.dir}/labels",
@@ -66,11 +70,6 @@ def secured(another_sandbox):
         yield sandbox
 
 
-def login(sandbox, user):
-    principal = kdc.DAEMONS_PRINCIPAL if user == kdc.DAEMONS_USER else user
-    return {"principal": principal, "keytab": str(sandbox.layout.keytab(user))}
-
-
 def client_of(rig, user, **settings):
     return Client(**{**rig.settings, **login(rig.sandbox, user), **settings})
 
@@ -88,12 +87,25 @@ def daemon_at(rig, kind, url, urls):
     return faults.daemon(rig, f"{kind}-{urls.index(url) + 1}")
 
 
-def test_a_run_goes_through_both_failovers_in_one_application_and_shows_no_secret(alice, monkeypatch, home):
-    monkeypatch.setenv("PASSWORD", password := uuid.uuid4().hex)
-    for uri in ("viewfs://company/archive/tmp/rows", "hdfs:///tmp/rows"):
-        alice.locate(uri).create([b"rows"])
+DAG = """
+from datetime import timedelta
+from airflow.sdk import DAG
+from airflow_tony.operators import TonyTrainOperator
+
+with DAG("secured"):
+    TonyTrainOperator(
+        task_id="train", tony_conn_id=RUN, run_name=RUN, retries=1, retry_delay=timedelta(0), **FIELDS
+    )
+"""
+
+
+@pytest.fixture
+def bare_airflow(alice):
+    """It has no Java and no Hadoop file. All that it knows of the cluster is the realm, and the connection."""
     inputs = {"old": "viewfs://company/archive/tmp/rows", "new": "hdfs:///tmp/rows"}
-    job = alice.job(
+    for uri in inputs.values():
+        alice.locate(uri).create([b"rows"])
+    fields = alice.fields(
         READS_AND_SAVES,
         python=sys.executable,
         secrets=["PASSWORD"],
@@ -101,48 +113,91 @@ def test_a_run_goes_through_both_failovers_in_one_application_and_shows_no_secre
         roles={"worker": {"instances": 2}},
         heartbeat_timeout="60s",
     )
+    dags = write_files(alice.folder / "dags", {"secured.py": f"RUN, FIELDS = {alice.run!r}, {fields!r}{DAG}"})
+    variables = {
+        **without_java(alice.folder),
+        "PASSWORD": PASSWORD,
+        "SPT_NOENV": "1",  # or a worker's new title overwrites what /proc shows of its variables
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin",
+        "AIRFLOW__CORE__PARALLELISM": "1",
+        "AIRFLOW__OPENLINEAGE__DISABLED": "true",
+    }
+    server = AirflowServer(alice.folder / "airflow", dags, variables)
+    try:
+        server.start(without=["triggerer"])
+        yield server
+    finally:
+        server.stop()
+
+
+def test_a_bare_airflow_trains_through_both_failovers_is_killed_and_resumes_and_shows_no_secret(alice, bare_airflow):
     before = live_tokens(alice)
-    with monkeypatch.context() as patch:
-        for name, value in without_java(alice.folder).items():
-            patch.setenv(name, value)
-        application = alice.submit(job).application_id
-    with ThreadPoolExecutor(1) as pool:
-        watcher = pool.submit(client_of(alice, "alice").wait, alice.run)
-        try:
-            alice.until(lambda status: status.checkpoint_step == 1)
-            seen = alice.told("worker:0")
-            assert seen["PASSWORD"] == password[::-1] and not [name for name in seen if name.startswith("KRB5")]
-            tokens = parse_tokens(Path(seen["HADOOP_TOKEN_FILE_LOCATION"]).read_bytes())
-            assert len(tokens) == 2 and live_tokens(alice) == before + 1  # on this one of the two name services
-            keytab = alice.sandbox.layout.keytab("alice").read_bytes()
-            assert keytab not in [each.read_bytes() for each in Path(seen["container"]).iterdir() if each.is_file()]
-            secrets = [password, *(token.text for token in tokens)]
-            assert files_with(secrets, alice.sandbox.layout.folder) == [
-                each for each in files_with(secrets, alice.sandbox.layout.nodes) if each.endswith("/task-1.log")
-            ]  # what the script itself has printed, in its container's private folder
+    dag_run = DagRun(bare_airflow, "secured", alice, READS_AND_SAVES)
+    dag_run.until_logged("train", "[worker:0] from step 0")
+    bare_airflow.stop("dag-processor")
+    worker = psutil.Process(dag_run.until("train", "running")["pid"])
+    assert not shutil.which("java", path=worker.environ()["PATH"])
+    assert not [name for name, value in worker.environ().items() if value and name.startswith(("HADOOP", "JAVA"))]
 
-            configuration = alice.backends.configuration
-            faults.kill(daemon_at(alice, "namenode", alice.backends.root.store.url, configuration.webhdfs().urls))
-            alice.open("after-1")
-            until_despite_outages(alice, 2)
-            manager = alice.backends.resource_manager.url
-            faults.kill(daemon_at(alice, "resourcemanager", manager, configuration.resource_manager().urls))
-            alice.open("after-2")
-            until_despite_outages(alice, 3)
-            assert alice.backends.resource_manager.url != manager
-            assert alice.submit(job).application_id == application
-        finally:
-            for step in (1, 2, 3):
-                alice.open(f"after-{step}")
-        status = watcher.result()
+    application = alice.until(lambda status: status.checkpoint_step == 1).application_id
+    seen = alice.told("worker:0")
+    assert seen["PASSWORD"] == PASSWORD[::-1] and not [name for name in seen if name.startswith("KRB5")]
+    tokens = parse_tokens(Path(seen["HADOOP_TOKEN_FILE_LOCATION"]).read_bytes())
+    # On this one of the two name services: the application's, and the worker's.
+    assert len(tokens) == 2 and live_tokens(alice) == before + 2
+    keytab = alice.sandbox.layout.keytab("alice").read_bytes()
+    assert keytab not in [each.read_bytes() for each in Path(seen["container"]).iterdir() if each.is_file()]
+    secrets = [PASSWORD, *(token.text for token in tokens)]
+    assert files_with(secrets, alice.sandbox.layout.folder) == [
+        each for each in files_with(secrets, alice.sandbox.layout.nodes) if each.endswith("/task-1.log")
+    ]  # what the script itself has printed, in its container's private folder
+    assert read_as_a_worker_whose_driver_has_ended(alice, seen["HADOOP_TOKEN_FILE_LOCATION"]) == "b'rows'\n"
 
-    assert (status.state, status.tries, status.restarts) == ("succeeded", 1, 0)
-    assert [each.id for each in alice.backends.cluster().applications(alice.record)] == [application]
-    assert alice.log("worker:0") == [
-        "from step 0 with " + " ".join(["*" * 32, "and", *("*" * len(t.text) for t in tokens)])
-    ]
-    assert alice.locate(f"{status.output}/model").stat().owner == "alice"
+    configuration = alice.backends.configuration
+    faults.kill(daemon_at(alice, "namenode", alice.backends.root.store.url, configuration.webhdfs().urls))
+    alice.open("after-1")
+    until_despite_outages(alice, 2)
+    manager = alice.backends.resource_manager.url
+    faults.kill(daemon_at(alice, "resourcemanager", manager, configuration.resource_manager().urls))
+    alice.open("after-2")
+    until_despite_outages(alice, 3)
+    assert alice.backends.resource_manager.url != manager
+    assert (alice.live_applications(), alice.status().restarts) == ([application], 0)
+    assert dag_run.until("train", "running")["pid"] == worker.pid
+
+    before_the_kill = live_tokens(alice)
+    worker.suspend()  # so that both are gone when the next try looks
+    alice.backends.cluster().kill(application)
+    eventually(lambda: not alice.live_applications() and not alice.processes())
+    worker.kill()
+    alice.open("after-3")
+    dag_run.until("train", "success", 2)
+
+    result = dag_run.result("train")
+    assert (result["tries"], result["resumed_from_step"]) == (2, 3) and result["application_id"] != application
+    first, second = alice.log("worker:0")
+    assert first == "from step 0 with " + " ".join(["*" * 32, "and", *("*" * len(t.text) for t in tokens)])
+    assert second.startswith("from step 3") and alice.locate(f"{result['output']}/model").stat().owner == "alice"
     eventually(lambda: not files_with(secrets, alice.sandbox.layout.folder, alice.folder))
+    eventually(lambda: live_tokens(alice) == before_the_kill - 1, 120)  # the killed worker's is left to expire
+
+
+def read_as_a_worker_whose_driver_has_ended(rig, containers_tokens):
+    """As one of Flink's does on YARN, with a token that was first renewed and is now gone."""
+    store = rig.backends.root.store
+    token = store.new_token()
+    assert store.renew_token(token) > store.now_ms()
+    store.cancel_token(token)
+    description = store.describe()
+    description["arguments"]["identity"]["token"] = token
+    script = (
+        "import json, sys; from airflow_tony._backends.storage.store import open_store\n"
+        "print(*open_store(json.load(sys.stdin)).read('/tmp/rows', 0, None))"
+    )
+    variables = {"HADOOP_TOKEN_FILE_LOCATION": containers_tokens}
+    return subprocess.check_output(
+        [sys.executable, "-c", script], input=json.dumps(description), env=variables, text=True
+    )
 
 
 def until_despite_outages(rig, step):
@@ -265,7 +320,8 @@ def test_a_watcher_outlives_its_ticket(alice):
     assert ask() == []
     kinit()
     assert ask(**by_cache) == []
-    assert "Run kinit" in eventually(lambda: ask(**by_cache))  # an outage, which a watcher sits out
+    # An outage, which a watcher sits out. The call during which the ticket ends may tell of the standby NameNode.
+    assert eventually(lambda: "Run kinit" in ask(**by_cache), 60)
     assert ask() == []
     kinit()
     assert ask(**by_cache) == []

@@ -67,3 +67,25 @@ def test_images_are_learnt_from_tfrecords_and_scored_as_they_are(local, examples
     fields = {"data": examples / "data/stripes", "output_path": local.folder / "scores", "key_columns": "upright"}
     scores = read_parquet(local.locate(local.succeed(Scoring(model=status.output, **fields).job()).published))
     assert len(scores) == 401 and np.mean(np.round(scores["upright_probability"]) == scores["upright"]) > 0.9
+
+
+@pytest.mark.full
+def test_the_recommender_learns_on_split_tables_and_exports_each_weight_once(local, examples):
+    import pyarrow as pa
+    import pyarrow.csv
+
+    random = np.random.default_rng(0)
+    users, movies = random.integers(0, 200, (2, 40_000))
+    ratings = {"userId": users, "movieId": movies, "rating": 1.0 + 2 * (users % 2) + 2 * (movies % 2)}
+    pyarrow.csv.write_csv(pa.table(ratings), file := local.folder / "ratings.csv")
+    subprocess.run([sys.executable, examples / "recommender/split.py", file], check=True)
+    status = local.succeed(job(examples, "recommender", command="python train.py --table-rows 600000 --epochs 2"))
+    stored = sum(each.size for _, each in local.locate(f"{status.output}/saved_model/variables").tree())
+    assert stored == pytest.approx(2 * 600_000 * 32 * 4, rel=0.01)
+
+    local.run = "scoring"
+    fields = {"data": examples / "data/ratings/test.parquet", "output_path": local.folder / "scores"}
+    scoring = Scoring(model=status.output, key_columns="rating", **fields).job()
+    scores = read_parquet(local.locate(local.succeed(scoring).published))
+    rmse = np.sqrt(np.mean(np.subtract(scores["prediction"], scores["rating"]) ** 2))
+    assert rmse == pytest.approx(status.metrics["val_rmse"], abs=1e-3) and rmse < 0.5

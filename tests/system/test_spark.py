@@ -14,21 +14,14 @@ import pytest
 from airflow_tony import InputError, TonyError
 from airflow_tony._core.inputs.commits import CommitTracker
 from airflow_tony._core.run_store.endpoints import endpoints_folder, latest_endpoint
-from demo.services import QUICK_JVM
-from tests.support.rig import CHECKOUT, eventually, require
+from tests.support.rig import CHECKOUT, eventually
+from tests.support.spark import SETTINGS
 from tests.support.tables import job_with_tensorflow
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spark")]
+pytestmark = pytest.mark.slow
 
 ROWS = 6000
 FED = {"train": {"mode": "feed"}}
-SETTINGS = {
-    "spark.ui.enabled": "false",
-    "spark.ui.showConsoleProgress": "false",
-    "spark.sql.shuffle.partitions": "3",
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "300",
-    "spark.driver.extraJavaOptions": QUICK_JVM,
-}
 COUNTS = f"""
 import keras
 with training.strategy().scope():
@@ -41,18 +34,6 @@ def at_step(number, action):
             action()
     return keras.callbacks.LambdaCallback(on_train_batch_end=act)
 """
-
-
-@pytest.fixture(scope="module")
-def spark():
-    from pyspark.sql import SparkSession
-
-    require("java")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        with SparkSession.builder.master("local[2,2]").config(map=SETTINGS).getOrCreate() as session:
-            yield session
 
 
 @pytest.fixture
@@ -140,6 +121,14 @@ def test_two_workers_get_each_row_once_through_retries_and_a_crash_get_sorted_ro
         statuses = [each.result() for each in feeds]
     assert [(each.restarts, each.resumed_from_step, each.step) for each in statuses] == [(1, 22, 120 + 12)] * 2
     assert token not in "".join(yarn.log())
+
+
+def test_threads_that_feed_at_once_each_find_whether_their_own_rows_need_sorting(spark):
+    from airflow_tony.spark._frames import _may_come_in_any_order
+
+    frames = [spark.range(9).repartition(2), spark.range(9)] * 20
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(_may_come_in_any_order, frames)) == [True, False] * 20
 
 
 def by_size():

@@ -1,1 +1,1 @@
-"""What runs in Airflow's API server: the Training tab, and a listener for tasks that a person marks."""
+"""What runs in Airflow's API server: the pages, and a listener for tasks that a person marks."""

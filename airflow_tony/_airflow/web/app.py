@@ -1,80 +1,43 @@
-"""The Training tab's routes. They show what the task's log would, so they need the right to read that."""
+"""The pages' application, which Airflow's API server mounts."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import requires_access_dag
-from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
-from fastapi.responses import FileResponse
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
 
-from airflow_tony._airflow.run_reference import no_access_text
-from airflow_tony._airflow.version_compat import Instance
-from airflow_tony._airflow.web.lookup import shown_run
-from airflow_tony._core.client.handle import RunHandle
-from airflow_tony._core.client.status import UnknownRunError
-from airflow_tony._errors import TonyError
+from airflow_tony._airflow.web import compare, models, tensorboard, training
+from airflow_tony._airflow.web.access import HEADERS, MAY_READ
+from airflow_tony._errors import InputError, TonyError
 
 _STATIC = Path(__file__).with_name("static")
-_ASSETS = {"training.css": "text/css", "training.js": "text/javascript", "charts.js": "text/javascript"}
-_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; frame-ancestors 'self'"
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
-_MAY_READ = [
-    Depends(requires_access_dag("GET", entity)) for entity in (DagAccessEntity.TASK_INSTANCE, DagAccessEntity.TASK_LOGS)
-]
+
+
+class _Assets(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers.update({**HEADERS, "Cache-Control": "no-cache"})  # kept, but checked after an upgrade
+        return response
+
 
 app = FastAPI(openapi_url=None)
+app.mount("/static", _Assets(directory=_STATIC))
+for module in (training, tensorboard, models, compare):
+    app.include_router(module.router, dependencies=MAY_READ)
 
 
-def _instance(request: Request, run_id: str, task_id: str, map_index: str = "-1") -> Instance:
-    dag_id = request.query_params.get("dag_id", "")  # just as the permission check reads it
-    if dag_id in ("", "~"):  # to that check, these mean any DAG
-        raise HTTPException(422, "dag_id must name a DAG.")
-    is_mapped = map_index.isascii() and map_index.isdigit() and len(map_index) < 10  # else Airflow's placeholder
-    return Instance(dag_id, run_id, task_id, int(map_index) if is_mapped else -1)
+@app.get("/training", dependencies=MAY_READ)
+@app.get("/models", dependencies=MAY_READ)
+@app.get("/compare", dependencies=MAY_READ)
+def page(request: Request) -> Response:
+    return FileResponse(_STATIC / f"{request.url.path.rpartition('/')[2]}.html", headers=HEADERS)
 
 
-_RequestedInstance = Annotated[Instance, Depends(_instance)]
-
-
-@app.get("/training", dependencies=_MAY_READ)
-def page() -> Response:
-    return FileResponse(_STATIC / "training.html", headers=_HEADERS)
-
-
-@app.get("/static/{name}")
-def asset(name: str) -> Response:
-    if name not in _ASSETS:
-        raise HTTPException(404)
-    return FileResponse(_STATIC / name, media_type=_ASSETS[name], headers=_HEADERS)
-
-
-@app.get("/run", dependencies=_MAY_READ)
-def run(instance: _RequestedInstance) -> Response:
-    return _answer(instance, lambda handle: handle.details.report())
-
-
-@app.get("/logs", dependencies=_MAY_READ)
-def logs(instance: _RequestedInstance, source: Annotated[str, Query(max_length=300)]) -> Response:
-    return _answer(instance, lambda handle: handle.details.log_tail(source))
-
-
-def _answer(instance: Instance, read: Callable[[RunHandle], Any]) -> Response:
-    try:
-        if not (reference := shown_run(instance)):
-            raise HTTPException(404, "This task has submitted no training job.")
-        content = msgspec.json.encode(read(reference.client().run(reference.run)))
-    except UnknownRunError:
-        assert reference
-        text = f"There is no run {reference.run} in {reference.root}. It has not been submitted, or was cleaned up."
-        raise HTTPException(404, text) from None
-    except (TonyError, OSError) as error:
-        raise HTTPException(502, no_access_text("API server", f"of {instance.task_id}", error)) from None
-    return Response(content, media_type="application/json", headers=_HEADERS)
+@app.exception_handler(TonyError)
+@app.exception_handler(OSError)
+def explain(_: Request, error: Exception) -> Response:
+    if isinstance(error, InputError):
+        return JSONResponse({"detail": str(error)}, 409, HEADERS)
+    advice = "Airflow's API server needs the same connection, Hadoop configuration and credentials as the workers."
+    return JSONResponse({"detail": f"{error} {advice}"}, 502, HEADERS)

@@ -1,7 +1,7 @@
 """A cluster's two interfaces: Cluster for the client, and Containers for the coordinator that runs on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
@@ -39,6 +39,7 @@ class Application:
 class ContainerChanges:
     granted: dict[str, str | None]  # each with its node, where there are several
     ended: dict[str, str]  # without being released, each with the cause
+    to_be_preempted: list[str] = field(default_factory=list)
 
 
 class MasterLostError(Exception):

@@ -53,6 +53,14 @@ class Kerberos:
             context = gssapi.SecurityContext(name=service, creds=self._credentials(), mech=mechanism, usage="initiate")
             return "Negotiate " + base64.b64encode(context.step()).decode()
 
+    @contextmanager
+    def context_for(self, principal: str) -> Iterator[Any]:
+        """A GSSAPI context toward another service than HTTP, for a handshake within this block."""
+        gssapi = self._gssapi
+        with self._translated(f" for {principal}"):
+            service = gssapi.Name(principal, gssapi.NameType.kerberos_principal)
+            yield gssapi.SecurityContext(name=service, creds=self._credentials(), usage="initiate")
+
     def export_ticket(self, file: Path) -> None:
         """For Java, which reads no cache but a file, and so never needs the keytab."""
         with self._translated():
@@ -88,7 +96,8 @@ class Kerberos:
         except (self._gssapi.exceptions.GSSError, TonyError) as error:
             cause = str(error).rpartition("): ")[2].rstrip(".")
             source = f"the keytab {self.keytab}" if self.keytab else self._ticket_cache or "the default ticket cache"
-            remedy = "Check principal and keytab" if self.keytab else "Run kinit, or set principal and keytab"
+            settings = "TONY_PRINCIPAL and TONY_KEYTAB (principal and keytab in a connection)"
+            remedy = f"Check {settings}" if self.keytab else f"Run kinit, or set {settings}"
             # What has worked may work again, once the KDC is back or someone has renewed the ticket.
             kind = UnavailableError if self._has_worked else TonyError
             raise kind(f"Cannot get a Kerberos ticket{purpose} from {source}: {cause}. {remedy}.") from None

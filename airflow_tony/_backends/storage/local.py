@@ -1,6 +1,7 @@
 """The local disk."""
 
 import errno
+import grp
 import os
 import pwd
 import shutil
@@ -35,7 +36,9 @@ class LocalStore(Store):
                 return None
         is_folder, modified_ms = stat.S_ISDIR(found.st_mode), found.st_mtime_ns // 10**6
         owner, mode = _user_name(found.st_uid), stat.S_IMODE(found.st_mode)
-        return Entry(os.path.basename(path), is_folder, found.st_size, modified_ms, owner, mode)
+        return Entry(
+            os.path.basename(path), is_folder, found.st_size, modified_ms, owner, mode, _group_name(found.st_gid)
+        )
 
     def list(self, path: str) -> list[Entry]:
         with _translated("list", path):
@@ -102,9 +105,6 @@ class LocalStore(Store):
         with _translated("change the mode of", path):
             os.chmod(path, mode)
 
-    def replicate(self, path: str, copies: int) -> None:
-        pass  # one disk has one copy
-
     def whoami(self) -> str:
         return _user_name(os.geteuid())
 
@@ -133,6 +133,14 @@ def _user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
+
+
+@cache
+def _group_name(gid: int) -> str:
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return ""
 
 
 @contextmanager

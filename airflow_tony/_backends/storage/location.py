@@ -72,6 +72,8 @@ class Location:
 
     def publish(self, chunks: Iterable[bytes], *, replace: bool, appendable: bool = False) -> bool:
         """Write a file that readers see whole or not at all. Without `replace`, False if it was there already."""
+        if not self.store.can_rename:
+            return self.store.put(self.path, chunks, replace)
         unfinished = self.parent.unfinished()
         published = False
         try:
@@ -90,8 +92,10 @@ class Location:
     def sweep_unfinished(self, older_than_seconds: float) -> None:
         """Delete what killed writers left in this folder."""
         for entry in self.entries():
-            if entry.name.startswith(_UNFINISHED_PREFIX) and self.age_seconds(entry) > older_than_seconds:
-                (self / entry.name).delete()
+            if entry.name.startswith(_UNFINISHED_PREFIX):
+                dated = entry if entry.modified_ms else (self / entry.name).stat()  # a bucket lists no folder's time
+                if dated and self.age_seconds(dated) > older_than_seconds:
+                    (self / entry.name).delete()
 
     def age_seconds(self, entry: Entry) -> float:
         return (self.store.now_ms() - entry.modified_ms) / 1000
@@ -126,9 +130,6 @@ class Location:
 
     def set_mode(self, mode: int) -> None:
         self.store.set_mode(self.path, mode)
-
-    def replicate(self, copies: int) -> None:
-        self.store.replicate(self.path, copies)
 
     def touch(self) -> None:
         self.store.touch(self.path)

@@ -17,6 +17,7 @@ class Entry(NamedTuple):
     modified_ms: int
     owner: str = ""
     mode: int = 0
+    group: str = ""
 
 
 class Store(ABC):
@@ -32,6 +33,7 @@ class Store(ABC):
     is_local = False
     is_writable = False
     can_hold_runs = False  # it has owners, modes and an atomic rename, which run folders and shipped code need
+    can_rename = True  # and append. A store that cannot has `put` instead
     poll_seconds = 1.0  # how often it may be polled
 
     @abstractmethod
@@ -88,6 +90,10 @@ class Store(ABC):
     def create_appendable(self, path: str, chunks: Iterable[bytes]) -> None:
         self.create(path, chunks)
 
+    def put(self, path: str, chunks: Iterable[bytes], replace: bool) -> bool:
+        """Write a file that appears whole. Without `replace`, False if it exists."""
+        raise self._read_only()
+
     def append(self, path: str, data: bytes) -> None:
         raise self._read_only()
 
@@ -104,10 +110,6 @@ class Store(ABC):
         raise self._read_only()
 
     def set_mode(self, path: str, mode: int) -> None:
-        raise self._read_only()
-
-    def replicate(self, path: str, copies: int) -> None:
-        """Ask the store to keep this many copies of a file. It makes them later."""
         raise self._read_only()
 
     def whoami(self) -> str:
@@ -130,7 +132,7 @@ class Store(ABC):
         raise self._read_only()
 
     def _read_only(self) -> InputError:
-        return InputError(f"{self.scheme}:// can only be read. Write to HDFS or to a local path instead.")
+        return InputError(f"{self.scheme}:// can only be read. Write to HDFS, a bucket or a local path instead.")
 
 
 def open_store(description: Mapping[str, Any]) -> Store:

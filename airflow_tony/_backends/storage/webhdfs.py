@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace as with_fields
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from urllib.parse import quote
 
 from ..._errors import NotConnectedError, RefusedError, UnavailableError
 from ..hadoop.http import CALL_DEADLINE, TRANSFER_DEADLINE, Deadline, Endpoint, HttpClient, HttpResponse, Identity
+from ..hadoop.tokens import container_tokens, token_for
 from .data_nodes import FailedDataNodes
 from .delegation import SharedToken, shared_token
 from .store import CHUNK_BYTES, Entry, Store
@@ -159,9 +161,6 @@ class WebHdfsStore(Store):
     def set_mode(self, path: str, mode: int) -> None:
         self._call("PUT", "SETPERMISSION", path, permission=f"{mode:o}")
 
-    def replicate(self, path: str, copies: int) -> None:
-        self._call("PUT", "SETREPLICATION", path, replication=copies)
-
     def whoami(self) -> str:
         return self._own_name
 
@@ -222,6 +221,8 @@ class WebHdfsStore(Store):
 
     def _call(self, method: str, operation: str, path: str, **parameters: object) -> HttpResponse:
         response = self._request(method, operation, path, parameters)
+        if not response.ok and self._takes_containers_token(response):
+            response = self._request(method, operation, path, parameters)
         # One of so many may be an Observer, which answers reads from an earlier state. Only the active one writes.
         if len(self._http.endpoint.urls) > 2 and method == "GET" and self._active_url != (answered := self.url):
             if _is_standby(refusal := self._request("PUT", "MKDIRS", "/", {})):  # which changes nothing
@@ -230,6 +231,16 @@ class WebHdfsStore(Store):
             if self.url != answered:
                 return self._call(method, operation, path, **parameters)
         return self._checked(response, str(parameters.get("destination", path)))
+
+    def _takes_containers_token(self, refusal: HttpResponse) -> bool:
+        """Flink's workers may outlive the process that renewed their token. YARN renews the one of their container."""
+        identity = self._http.identity
+        if not identity.token or _is_standby(refusal) or not _DEAD_TOKEN.search(self._http.refusal(refusal)):
+            return False
+        if not (own := token_for([self.authority], container_tokens())) or own.text == identity.token:
+            return False
+        self._http.identity = with_fields(identity, token=own.text)
+        return True
 
     def _request(self, method: str, operation: str, path: str, parameters: Mapping[str, object]) -> HttpResponse:
         is_download = operation == "OPEN"  # which a gateway answers itself
@@ -322,4 +333,6 @@ def _is_standby(response: HttpResponse) -> bool:
 
 def _entry(status: dict[str, Any], name: str) -> Entry:
     is_folder, mode = status["type"] == "DIRECTORY", int(status["permission"], 8)
-    return Entry(name, is_folder, status["length"], status["modificationTime"], status["owner"], mode)
+    return Entry(
+        name, is_folder, status["length"], status["modificationTime"], status["owner"], mode, status.get("group", "")
+    )

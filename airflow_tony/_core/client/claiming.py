@@ -46,7 +46,7 @@ class Launcher:
         """False if another process took the claim first."""
         backends, folder, cluster = self.backends, self.folder, self.backends.cluster()
         number = previous.number + 1 if previous else 1
-        startup = StartupConfig(self._address(number), look_up(plan.secrets, self.secret_sources))
+        startup = StartupConfig(self._address(number, plan), look_up(plan.secrets, self.secret_sources))
         check_own(folder.location)
         plan = self._with_usable_runtime(plan)
         claim = Claim(
@@ -92,18 +92,19 @@ class Launcher:
         """A retry keeps its run's bundles, except for a runtime from an earlier release that this one cannot start."""
         if not plan.runtime or posixpath.basename(plan.runtime).startswith(RUNTIME_PREFIX):
             return plan
-        bundle = runtime_bundle(with_interpreter=not plan.runtime_python)
+        bundle = runtime_bundle(with_interpreter=not plan.runtime_python, uris=plan.uris)
         ship([bundle], self.backends.bundles, self.say)
         return replace(plan, runtime=str(self.backends.bundles / bundle.name))
 
-    def _address(self, claim: int) -> RunAddress:
+    def _address(self, claim: int, plan: Plan) -> RunAddress:
         backends, settings, access = self.backends, self.backends.settings, self.backends.nodes_access
         login = None
         if not backends.cluster().issues_tokens and access and access.is_secured:
             keytab = backends.kerberos and backends.kerberos.keytab
             login = Login(settings.principal, keytab or None, settings.ticket_cache, settings.proxy_user)
+        buckets = backends.for_plan(plan).bucket_logins.for_containers(plan.uris)
         return RunAddress(
-            backends.cluster_name, str(backends.root), self.folder.name, claim, access, settings.ports(), login
+            backends.cluster_name, str(backends.root), self.folder.name, claim, access, settings.ports(), login, buckets
         )
 
     def _end_earlier_applications(self, claim: Claim, previous: Claim | None) -> None:

@@ -15,6 +15,7 @@ from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.client.backends import Backends
 from airflow_tony._core.client.status import Status, UnknownRunError, read_status
 from airflow_tony._core.run_store.folder import RunFolder, run_entries, runs_folder
+from airflow_tony._core.run_store.outbox import Outbox
 from airflow_tony._core.run_store.plan import START_FROM_VARIABLE, Plan
 from airflow_tony._errors import TonyError, UnavailableError
 
@@ -59,11 +60,15 @@ def plan_cleanup(backends: Backends, older_than: timedelta, retry_window: timede
     by_data_date = sorted(successes, key=lambda run: run.data_date_ms or run.succeeded_ms or 0)
     newest = {run.job: run.name for run in by_data_date}  # another one after a backfill
 
+    unsent = {each.run for each in Outbox(backends.root).pending()}
+
     def reason_to_keep(run: RunInfo) -> str | None:
         if run.kept_because:
             return run.kept_because
         if run.name in (latest.get(run.job), newest.get(run.job)):
             return "the latest success"
+        if run.name in unsent:
+            return "not yet in MLflow"
         if run.claim is not None and run.state != "succeeded" and run.age < retry_window:
             return "may be retried"
         is_being_submitted = run.claim is None and run.age.total_seconds() < _IN_PROGRESS_SECONDS

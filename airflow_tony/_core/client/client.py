@@ -15,13 +15,15 @@ from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._core.client import cleaning, doctor
 from airflow_tony._core.client.backends import Backends
 from airflow_tony._core.client.handle import LogLine, RunHandle
-from airflow_tony._core.client.planning import Planner
+from airflow_tony._core.client.mlflow import MlflowOutbox
+from airflow_tony._core.client.planning import Planner, select_input
 from airflow_tony._core.client.secrets import BUILT_IN_SOURCES, Sources
 from airflow_tony._core.client.status import Status, UnknownRunError
 from airflow_tony._core.client.stopping import KILLED_ON_REQUEST
 from airflow_tony._core.client.submitting import JobSubmission, SubmitOptions
 from airflow_tony._core.job.model import Job, with_absolute_paths
 from airflow_tony._core.job.names import new_run_name
+from airflow_tony._core.models.folder import ModelFolder
 from airflow_tony._core.packaging.bundle import scratch_folder
 from airflow_tony._core.run_store.folder import run_entries
 from airflow_tony._errors import InputError, TonyError, UnavailableError
@@ -54,15 +56,20 @@ class Client:
         keytab: str | os.PathLike[str] | None = None,
         ticket_cache: str | os.PathLike[str] | None = None,
         proxy_user: str | None = None,
+        catalog_url: str | None = None,
+        catalog_credential: str | None = None,
+        metastore_principal: str | None = None,
         viewers: str | None = None,
         port_range: str | None = None,
+        aws_conn_id: str | None = None,
+        gcp_conn_id: str | None = None,
         say: Callable[[str], None] | None = None,
         secret_sources: Sources | None = None,
     ) -> None:
         given = locals()
         settings = {each.name: os.fspath(given[each.name]) for each in fields(Settings) if given[each.name]}
-        self._backends = Backends(Settings(**settings))
         self._secret_sources = {**BUILT_IN_SOURCES, **(secret_sources or {})}
+        self._backends = Backends(Settings(**settings), secret_sources=self._secret_sources)
         self.say = say or logging.getLogger("airflow_tony").info
 
     def check(self, job: Job) -> None:
@@ -81,6 +88,7 @@ class Client:
         awaits_result: bool = False,
         replaces: str | None = None,
         lease: timedelta | None = None,
+        airflow: tuple[str, str, str, int] | None = None,
     ) -> RunHandle:
         """Start the run, attach to it if it is alive, resume it if it has failed, or report its success.
 
@@ -89,7 +97,7 @@ class Client:
         if not isinstance(job, Job):
             raise TypeError(f"submit takes a Job, as from Job(...) or Job.from_yaml(path), not {type(job).__name__}")
         name = new_run_name(job.name) if run is None else run
-        options = SubmitOptions(fresh, request, owner, awaits_result, replaces, lease)
+        options = SubmitOptions(fresh, request, owner, awaits_result, replaces, lease, airflow=airflow)
         job = with_absolute_paths(job, Path.cwd())
         JobSubmission(self._backends, name, job, options, self.say, self._secret_sources).run()
         handle = self.run(name)
@@ -111,6 +119,10 @@ class Client:
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
             found = pool.map(self._status_if_readable, [entry.name for entry in entries])
         return [status for status in found if status]
+
+    def models(self, folder: str | os.PathLike[str]) -> ModelFolder:
+        """The models in a job's `publish_to`. Nothing is read yet."""
+        return ModelFolder(self.file_systems.locate(os.fspath(folder)))
 
     def _status_if_readable(self, run: str) -> Status | None:
         try:
@@ -162,6 +174,16 @@ class Client:
     @property
     def file_systems(self) -> FileSystems:
         return self._backends.file_systems
+
+    def check_inputs(self, job: Job) -> None:
+        """Raise NotYetError unless all their data is there, and InputError if waiting for it cannot help."""
+        for name, given in job.inputs.items():
+            if given.mode not in ("feed", "follow"):
+                select_input(f"inputs.{name}", given, self._backends, self.say)
+
+    @property
+    def mlflow(self) -> MlflowOutbox:
+        return MlflowOutbox(self._backends)
 
     def check_connection(self, queue: str | None = None) -> str:
         """The checks of `diagnose` that start no container. Raises TonyError for the first that fails."""

@@ -4,17 +4,19 @@ from collections import deque
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.client.backends import Backends
 from airflow_tony._core.client.status import Observation, read_status
-from airflow_tony._core.client.timeline import Timeline
+from airflow_tony._core.client.timeline import Timeline, curves_of
 from airflow_tony._core.run_store.endpoints import ChiefEndpoint, endpoints_folder, latest_endpoint
 from airflow_tony._core.run_store.folder import RunFolder
 from airflow_tony._core.run_store.history import history_file, read_history
-from airflow_tony._core.run_store.logs import LogReader
+from airflow_tony._core.run_store.logs import EVENTS, LogReader
 from airflow_tony._core.run_store.outputs import run_tensorboard
 from airflow_tony._core.run_store.plan import Plan
+from airflow_tony._core.run_store.records import ENDED, State
 from airflow_tony._errors import TonyError
 
 _TAIL_BYTES = 256 * 1024
@@ -36,8 +38,8 @@ class RunDetails:
         tasks = [
             {
                 **msgspec.to_builtins(task),
-                **msgspec.to_builtins(timeline.vitals.get(task.name, {})),
-                "asked_memory_mib": (role := plan.roles[task.name.rpartition(":")[0]]).memory_mib,
+                **msgspec.to_builtins(timeline.latest.vitals.get(task.name, {})),
+                "asked_memory_mib": (role := plan.roles[task.name.rpartition(".")[2].rpartition(":")[0]]).memory_mib,
                 "asked_cores": role.vcores,
             }
             for task in status.tasks
@@ -51,15 +53,40 @@ class RunDetails:
             "application_page": self.application_page(seen),
             "queued_because": seen.queued_because,
             "now_ms": None if status.has_ended else folder.location.store.now_ms(),
+            "applications": timeline.applications,
+            "try_records": [replace(each, owner=None) for each in timeline.tries],
             "marks": timeline.marks,
             "curves": timeline.curves,
+            "earlier_curves": timeline.earlier_curves,
+            "progress": timeline.latest.progress,
+            "time_spent": timeline.time_spent,
         }
+
+    def results(self) -> dict[str, Any]:
+        """What is compared with other runs. It takes few reads, and does not ask the cluster."""
+        folder, claim = self._folder, self._folder.latest_claim()
+        if not claim:
+            return {}
+        found = folder.latest_state(claim.generation, claim.number)
+        curves = curves_of(folder, [epoch for epoch in folder.epochs() if epoch.claim >= claim.generation])
+        state = found[1] if found else State("pending", [])
+        results = {"curves": curves, "step": state.step, "metrics": state.metrics, "is_final": state.state in ENDED}
+        return results | ({"parameters": state.study.parameters} if state.study and state.study.parameters else {})
 
     def log_tail(self, source: str) -> dict[str, Any]:
         claim = self._folder.latest_claim()
-        reader = LogReader(self._folder, claim.generation if claim else 1, [source])
-        lines = deque((line.text for line in reader.new_lines(final=True, most_bytes=_TAIL_BYTES)), _TAIL_LINES)
-        return {"lines": list(lines), "is_cut": bool(reader.skipped_bytes) or len(lines) == _TAIL_LINES}
+        return _tail(LogReader(self._folder, claim.generation if claim else 1, [source]))
+
+    def log_of_start(self, source: str, wanted: str | None) -> dict[str, Any]:
+        """The end of a task's output in one start, by default its latest, and a list of its starts in every try."""
+        reader = LogReader(self._folder, 1, [source])
+        if source == EVENTS:  # which say themselves where a start begins
+            return {**_tail(reader), "starts": [], "start": None}
+        starts = {f"{epoch}/{number}": (epoch, number) for epoch, number in reader.starts()}
+        chosen = wanted if wanted in starts else next(reversed(starts), None)
+        reader.only_start = starts.get(chosen or "")
+        listed = [{"id": name, "epoch": epoch, "number": number} for name, (epoch, number) in starts.items()]
+        return {**_tail(reader), "starts": listed, "start": chosen}
 
     def packages(self) -> str:
         read_status(self._backends, self._folder)  # raises if there is no such run
@@ -97,3 +124,8 @@ class RunDetails:
 
 def _age_seconds(file: Location) -> float:
     return max(0.0, file.age_seconds(entry)) if (entry := file.stat()) else 0.0
+
+
+def _tail(reader: LogReader) -> dict[str, Any]:
+    lines = deque((line.text for line in reader.new_lines(final=True, most_bytes=_TAIL_BYTES)), _TAIL_LINES)
+    return {"lines": list(lines), "is_cut": bool(reader.skipped_bytes) or len(lines) == _TAIL_LINES}

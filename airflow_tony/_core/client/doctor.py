@@ -20,7 +20,6 @@ from airflow_tony._core.client.submitting import JobSubmission, SubmitOptions
 from airflow_tony._core.job.model import Job, Role
 from airflow_tony._core.job.names import new_run_name
 from airflow_tony._core.job.units import format_size
-from airflow_tony._core.packaging.bundle import scratch_folder
 from airflow_tony._core.run_store.privacy import check_own, replaceable_above
 from airflow_tony._core.run_store.records import StopRequest
 from airflow_tony._errors import TonyError
@@ -99,7 +98,7 @@ def _credentials(backends: Backends) -> str:
     acting = f", acting as {identity.user}" if identity.impersonator else ""
     if not kerberos:
         return f"simple authentication as {identity.impersonator or identity.user}{acting}"
-    with tempfile.TemporaryDirectory(dir=scratch_folder()) as scratch:
+    with tempfile.TemporaryDirectory() as scratch:  # an API server's home is often read-only
         kerberos.export_ticket(Path(scratch, "ticket"))
     return f"{kerberos.principal}, from {'a keytab' if kerberos.keytab else 'a ticket cache'}{acting}"
 

@@ -1,25 +1,34 @@
 """All that a caller can do with one run."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from airflow_tony._backends.storage.retries import OUTAGE_SECONDS
 from airflow_tony._core.client.backends import Backends
 from airflow_tony._core.client.bookmarks import Bookmark, add_reader, has_reader
 from airflow_tony._core.client.claiming import renew
 from airflow_tony._core.client.details import RunDetails
+from airflow_tony._core.client.mlflow import MlflowOutbox
+from airflow_tony._core.client.output_tables import commit_output_table
 from airflow_tony._core.client.secrets import Sources
 from airflow_tony._core.client.status import Observation, Status, read_status
 from airflow_tony._core.client.status_text import require_success
 from airflow_tony._core.client.stopping import KILLED_ON_REQUEST, release_application, stop_run
 from airflow_tony._core.client.watching import Watcher
 from airflow_tony._core.job.problems import unknown
+from airflow_tony._core.models.folder import ModelFolder
+from airflow_tony._core.models.records import Model
 from airflow_tony._core.run_store.logs import EVENTS, EventLine, LogLine, LogReader
 from airflow_tony._core.run_store.records import FEED_FAILED, Owner, StopRequest
+from airflow_tony._core.run_store.trials import Trial
+from airflow_tony._core.run_store.tries import TryRecord, read_tries, record_try
 from airflow_tony._errors import InputError, TonyError
 
-__all__ = ["EVENTS", "EventLine", "LogLine", "RunHandle"]
+__all__ = ["EVENTS", "EventLine", "LogLine", "RunHandle", "Trial", "TryRecord"]
 
 
 class RunHandle:
@@ -37,6 +46,7 @@ class RunHandle:
         self._say = say
         self._secret_sources = secret_sources
         self.details = RunDetails(backends, self._folder)
+        self.mlflow = MlflowOutbox(backends)
 
     def __repr__(self) -> str:
         return f"RunHandle({self.run!r})"
@@ -79,7 +89,7 @@ class RunHandle:
         """The lines of every try since the run last started afresh. `task` is a task, a role, or `tony` for events."""
         claim = self.observe().claim
         sources = {EVENTS, *claim.tasks, *(name.partition(":")[0] for name in claim.tasks)}
-        if task is not None and task not in sources:
+        if task is not None and (re.sub(r"^trial-\d+(\.|$)", "", task) or EVENTS) not in sources:
             raise InputError(f"task: {task} is an {unknown(task, sources, 'task')}")
         logs = self._log_reader(claim.generation, task, tail_bytes)
         return filter(None, self.watch(logs=logs)) if follow else logs.new_lines(final=True)
@@ -87,6 +97,19 @@ class RunHandle:
     def events(self, *, follow: bool = False) -> Iterator[LogLine]:
         """What the coordinator has logged, such as each start and the cause of each restart."""
         return self.logs(EVENTS, follow=follow)
+
+    def trials(self) -> list[Trial]:
+        """Those of the run's study since it last started afresh, by number. `folder` and `output` are URIs."""
+        seen, home = self.observe(), self._folder.location
+        return [
+            replace(
+                trial,
+                state="stopped" if seen.status.has_ended and not trial.is_finished else trial.state,
+                folder=str(home / trial.folder),
+                output=trial.output and str(home / trial.output),
+            )
+            for trial in self._folder.trials(seen.claim.generation, seen.claim.number).trials
+        ]
 
     def stop(self, *, reason: str = KILLED_ON_REQUEST, owner: str | None = None, wait: bool = True) -> Status:
         """Kill the run. With `owner`, only if no later `submit` has passed another. Without `wait`, within 3 s."""
@@ -110,7 +133,7 @@ class RunHandle:
                 self._say(f"{logs.skipped_bytes:,} bytes of earlier output are left out. `tony logs` shows all of it.")
         return logs
 
-    # The rest, and `details`, serve this package's own integrations, and are not a stable interface.
+    # The rest, `details` and `mlflow` serve this package's own integrations, and are not a stable interface.
 
     def observe(self) -> Observation:
         return read_status(self._backends, self._folder)
@@ -138,12 +161,28 @@ class RunHandle:
     def has_reader(self, reader: str) -> bool:
         return has_reader(self._folder, reader)
 
+    def record_try(self, record: TryRecord) -> None:
+        record_try(self._folder, record)
+
+    def try_records(self, reader: str) -> list[TryRecord]:
+        return read_tries(self._folder, reader)
+
     def release_or_renew(self, ended: Observation) -> bool:
         """Wait until the application is gone. If only its tokens' age ended it, start the next and return True."""
         release_application(self._backends, ended)
         if ended.is_renewable:
             renew(self._backends, self._folder, ended.claim, self._say, self._secret_sources)
         return ended.is_renewable
+
+    def add_to_table(self, succeeded: Observation) -> dict[str, Any]:
+        """Commit the scores of a job with an output table. However often this is called, they are added once."""
+        return commit_output_table(self.details.plan(succeeded), succeeded.status, self._backends)
+
+    def published_models(self) -> list[Model]:
+        """All in the job's `publish_to`, which is read with the job's own credentials."""
+        plan = self.details.plan(self.observe())
+        file_systems = self._backends.for_plan(plan).file_systems
+        return ModelFolder(file_systems.locate(plan.publish_to)).list() if plan.publish_to else []
 
     def acknowledge(self, ended: Observation, owner: str, request: str) -> None:
         """Record that a submit with `awaits_result` has got its result, so that a new request trains again."""

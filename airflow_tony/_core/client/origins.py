@@ -8,8 +8,9 @@ from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.client.backends import Backends
 from airflow_tony._core.client.status import UnknownRunError, read_status
 from airflow_tony._core.job.model import names_a_run
+from airflow_tony._core.models.listing import Listing
 from airflow_tony._core.models.publishing import KERAS_FILE, SAVED_MODEL
-from airflow_tony._core.models.versions import backfills, newest_before, versions
+from airflow_tony._core.models.versions import versions
 from airflow_tony._core.run_store.folder import read_record
 from airflow_tony._core.run_store.plan import Origin
 from airflow_tony._core.run_store.records import Checkpoint, Manifest
@@ -30,14 +31,14 @@ def resolve_origin(
         if not (manifest := read_record(location, Manifest)):
             raise InputError(f"{location} does not exist. A run keeps only its last checkpoints.")
         return Origin(str(location), match[1], Checkpoint(manifest.number, manifest.step, match[2]))
-    if versions(location) or backfills(location):
+    if (listing := Listing(location)).models:
         missing = f"{location} has no model dated before {data_date:%Y-%m-%d %H:%M:%S} UTC"
-        if not (newest := newest_before(location, data_date)):
+        if not (newest := listing.newest_before(data_date)):
             if str(location) != publish_to:
                 raise InputError(f"{missing}, this run's data date. To start from a later one, name its version.")
             say(f"{missing}, so this run starts from scratch")
             return None
-        location = newest
+        location = location / newest.name
     elif str(location) == publish_to:
         say(f"{location} has no version yet, so this run starts from scratch")
         return None

@@ -12,18 +12,32 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from airflow_tony._backends.formats import format_names
+from airflow_tony._backends.storage.buckets.providers import providers_of
 from airflow_tony._backends.storage.local import LocalStore
 from airflow_tony._backends.storage.location import Uri
 from airflow_tony._core.client.backends import Backends
 from airflow_tony._core.client.commands import script_of, why_not_runnable
 from airflow_tony._core.client.origins import resolve_origin, saved_model_in
+from airflow_tony._core.client.output_tables import plan_output_table
 from airflow_tony._core.client.role_files import RoleFiles
+from airflow_tony._core.client.secrets import look_up_setting
+from airflow_tony._core.client.study_planning import with_study
 from airflow_tony._core.inputs.listing import list_input
+from airflow_tony._core.inputs.selection import select
 from airflow_tony._core.job.fields import bounds_of, for_yarn
-from airflow_tony._core.job.model import Job, ScoringJob, archive_of_python, input_variable, is_tracked, runs_alone
+from airflow_tony._core.job.model import (
+    Input,
+    Job,
+    ScoringJob,
+    archive_of_python,
+    input_variable,
+    is_tracked,
+    runs_alone,
+)
 from airflow_tony._core.job.problems import unknown
 from airflow_tony._core.job.units import parse_size
 from airflow_tony._core.models.publishing import check_publishable
+from airflow_tony._core.models.sweeps import Ranking
 from airflow_tony._core.models.versions import date_at
 from airflow_tony._core.packaging.archive import USER_SUFFIXES, archive_suffix
 from airflow_tony._core.packaging.bundle import Bundle
@@ -31,25 +45,29 @@ from airflow_tony._core.packaging.code import code_tree, size_warning
 from airflow_tony._core.packaging.digest import tree_digest
 from airflow_tony._core.packaging.environment import check_environment, environment_bundle, local_python
 from airflow_tony._core.packaging.extensions import added_frameworks, module_tree, plugins_tree
+from airflow_tony._core.packaging.glibc_need import glibc_need
 from airflow_tony._core.packaging.reservation import reservation
-from airflow_tony._core.packaging.runtime import runtime_bundle
+from airflow_tony._core.packaging.runtime import optuna_bundle, runtime_bundle
 from airflow_tony._core.packaging.tree import Tree
 from airflow_tony._core.run_store.plan import (
     FEED_SCHEME,
     NO_PYTHON,
     START_FROM_VARIABLE,
+    ComparePlan,
     CutoffPlan,
+    InputFile,
     InputPlan,
     Origin,
     Plan,
     Policy,
+    PublishPolicy,
     RolePlan,
     Scores,
     Threshold,
 )
 from airflow_tony._core.run_store.privacy import is_open_to_all
 from airflow_tony._core.run_store.scores import check_replaceable
-from airflow_tony._errors import InputError, NotYetError
+from airflow_tony._errors import InputError, NotYetError, UnusableInputError
 from airflow_tony.runtime.coordinator.policy.input_shares import sharers
 from airflow_tony.runtime.frameworks import BUILT_IN, REMOVED
 
@@ -76,7 +94,8 @@ class Planner:
 
     def __init__(self, job: Job, backends: Backends, scratch: Path, say: Callable[[str], None]) -> None:
         self._job = job
-        self._backends = backends
+        self._backends = backends = backends.for_job(job.env, job.secrets)
+        self.file_systems = backends.file_systems
         self._say = say
         self._ships_python = backends.cluster().ships_python
         self.bundles: list[Bundle] = []
@@ -100,6 +119,7 @@ class Planner:
             start_from=job.start_from,
             thresholds=[Threshold(name, *bound) for name, text in job.thresholds.items() for bound in bounds_of(text)],
             publish_to=job.publish_to and self._shared_folder("publish_to", job.publish_to),
+            publishing=_publish_policy(job),
             group=job.group,
             secrets=job.secrets,
             node_label=job.node_label,
@@ -111,10 +131,12 @@ class Planner:
             checkpoint_path=job.checkpoint_path,
             output_path=job.output_path,
         )
-        plan = self._with_extensions(plan, code)
+        plan = self._with_extensions(with_study(plan, job.study, say) if job.study else plan, code)
         self._check_python()
         plan = replace(plan, inputs={input_variable(name): self._input(name, plan) for name in job.inputs})
         self.checked = self._with_scores(plan)
+        self._uris = [*self.checked.uris, job.start_from or ""]
+        self._warn_of_buckets()
 
     def complete(self, origin: ResolvedOrigin | None = None) -> Plan:
         plan = self._packed
@@ -150,16 +172,27 @@ class Planner:
                 environment = str(location)
             elif self._ships_python or archive_suffix(location.path):
                 environment = self._add(environment_bundle(Path(location.path), self._say))
+                plan = replace(plan, glibc_need=glibc_need(Path(location.path)))
             else:
                 python = str(local_python(Path(location.path), self._say))
         if not self._ships_python:
             return replace(plan, environment=environment, python=None if environment else python or sys.executable)
         runtime_python = self._backends.settings.runtime_python
-        runtime = self._add(runtime_bundle(with_interpreter=not runtime_python))
+        runtime = self._add(runtime_bundle(with_interpreter=not runtime_python, uris=self._uris))
         plan = replace(plan, environment=environment, python=python, runtime=runtime, runtime_python=runtime_python)
+        if plan.study:
+            plan = replace(plan, study=replace(plan.study, library=self._add(optuna_bundle())))
         links = (link for role in plan.roles.values() for link in role.links)
         archives = [environment] if environment else [e.uri for e in links if e.name == archive_of_python(self._job)]
         return replace(plan, reservations={uri: self._reserve(uri) for uri in archives})
+
+    def _warn_of_buckets(self) -> None:
+        for warning in self._backends.bucket_logins.warnings(self._uris) if self._ships_python else ():
+            self._say(warning)
+        if self._job.group and providers_of([self._job.publish_to or ""]):
+            self._say(
+                f"Warning: `group` does not apply to {self._job.publish_to}. Its bucket's policy says who may read"
+            )
 
     def _reserve(self, uri: str) -> str:
         archive = self._backends.file_systems.locate(uri)
@@ -193,7 +226,8 @@ class Planner:
             raise InputError(f"{field}: {script} is not in {where}. The command runs in a copy of the code folder.")
         cutoff = role.cutoff
         return RolePlan(
-            instances=role.instances,
+            instances=role.max_instances,
+            min_instances=role.min_instances if role.is_elastic else None,
             memory_mib=parse_size(role.memory),
             vcores=role.vcores,
             gpus=role.gpus,
@@ -223,6 +257,8 @@ class Planner:
             location = self._backends.file_systems.locate(uri)
             if is_written:
                 location.store.check_writable()
+                if not location.store.can_rename:
+                    raise InputError(f"{location} is in a bucket, where no file can be appended to. Use HDFS.")
             return str(location)
 
     def _with_extensions(self, plan: Plan, code: Tree) -> Plan:
@@ -271,15 +307,14 @@ class Planner:
 
     def _input(self, name: str, plan: Plan) -> InputPlan:
         with _field(name if isinstance(self._job, ScoringJob) else f"inputs.{name}", NotYetError):
-            path, file_systems = self._job.inputs[name].path, self._backends.file_systems
-            if self._job.inputs[name].mode == "feed":
-                seconds = _seconds(self._job.inputs[name].timeout) or _FEED_SECONDS
-                return InputPlan(f"{FEED_SCHEME}{name}", "feed", False, [], seconds)
-            if self._job.inputs[name].mode == "follow":
-                return InputPlan(self._shared_folder("path", path, is_written=False), "follow", False, [])
+            given, file_systems = self._job.inputs[name], self._backends.file_systems
+            if given.mode == "feed":
+                return InputPlan(f"{FEED_SCHEME}{name}", "feed", False, [], _seconds(given.timeout) or _FEED_SECONDS)
+            if given.mode == "follow":
+                return InputPlan(self._shared_folder("path", str(given.path), is_written=False), "follow", False, [])
             if isinstance(self._job, ScoringJob) and name == "model":
-                path = str(saved_model_in(file_systems.locate(path)))
-            listed = list_input(path, self._job.inputs[name].mode, file_systems)
+                given = Input(path=str(saved_model_in(file_systems.locate(str(given.path)))))
+            listed = _selected(given, self._backends, self._say)
             tasks = max(len(sharers(plan, role)) for role, each in plan.roles.items() if each.tracked)
             if listed.mode == "share" and len(listed.files) < tasks:
                 raise InputError(
@@ -287,9 +322,8 @@ class Planner:
                     "Write more files, or use mode: copy."
                 )
             if listed.mode == "stream" and self._is_out_of_reach(listed):
-                raise InputError(
-                    "YARN's nodes cannot stream from this machine's disk. Use mode: copy, or put the data on HDFS."
-                )
+                remedy = "Put the table" if listed.table else "Use mode: copy, or put the data"
+                raise InputError(f"YARN's nodes cannot stream from this machine's disk. {remedy} on HDFS.")
             return listed
 
     def _shared_folder(self, field: str, path: str, *, is_written: bool = True) -> str:
@@ -308,13 +342,18 @@ class Planner:
             return plan
         if self._job.format and self._job.format not in format_names():
             raise InputError(f"format: must be one of {', '.join(format_names())}, not {self._job.format!r}.")
-        scores = Scores(self._shared_folder("output_path", self._job.scores), self._job.overwrite)
-        with _field("output_path"):
+        field, scores = "output_path", Scores(self._job.scores or "", self._job.overwrite)
+        if self._job.output_table:
+            with _field(field := "output_table", NotYetError):
+                scores = plan_output_table(self._job, self._backends)
+        scores = replace(scores, uri=self._shared_folder(field, scores.uri))
+        with _field(field):
             if any(file.uri.startswith(f"{scores.uri}/") for each in plan.inputs.values() for file in each.files):
                 raise InputError(
                     f"{scores.uri} holds the data or the model, which the scores would replace. Choose another folder."
                 )
-            check_replaceable(self._backends.file_systems.locate(scores.uri), scores.overwrite)
+            if not scores.is_logged:
+                check_replaceable(self._backends.file_systems.locate(scores.uri), scores.overwrite)
         return replace(plan, scores=scores)
 
     def _reachable(self, listed: InputPlan) -> InputPlan:
@@ -323,19 +362,21 @@ class Planner:
             return self._with_digest(listed)
         files = [
             replace(file, uri=self._add(Bundle.of_file("input", self._local(file.uri), "")), modified_ms=None)
+            if _is_local(file)
+            else file
             for file in listed.files
         ]
         return replace(listed, files=files)
 
     def _with_digest(self, listed: InputPlan) -> InputPlan:
         """So that the same data at a new path, as in another checkout of a DAG bundle, does not count as a change."""
-        is_local = listed.files and self._backends.file_systems.locate(listed.uri).is_local
+        is_local = listed.files and not listed.table and all(map(_is_local, listed.files))
         if not is_local or sum(file.size for file in listed.files) > _MOST_DIGESTED_BYTES:
             return listed
         return replace(listed, digest=tree_digest({file.name: self._local(file.uri) for file in listed.files}))
 
     def _is_out_of_reach(self, listed: InputPlan) -> bool:
-        return self._ships_python and bool(listed.files) and self._backends.file_systems.locate(listed.uri).is_local
+        return self._ships_python and any(map(_is_local, listed.files))
 
     def _local(self, path: str) -> Path:
         if Uri.parse(path).scheme != LocalStore.scheme:
@@ -345,6 +386,19 @@ class Planner:
     def _add(self, bundle: Bundle) -> str:
         self.bundles.append(bundle)
         return str(self._backends.bundles / bundle.name)
+
+
+def select_input(field: str, given: Input, backends: Backends, say: Callable[[str], None]) -> InputPlan:
+    with _field(field, NotYetError):
+        return _selected(given, backends, say)
+
+
+def _selected(given: Input, backends: Backends, say: Callable[[str], None]) -> InputPlan:
+    return select(given, backends, lambda source: look_up_setting(source, backends.secret_sources), say)
+
+
+def _is_local(file: InputFile) -> bool:
+    return file.uri.startswith("/")
 
 
 def _policy(job: Job) -> Policy:
@@ -370,6 +424,16 @@ def _policy(job: Job) -> Policy:
     )
 
 
+def _publish_policy(job: Job) -> PublishPolicy:
+    if job.best_by and not Ranking.parse(job.best_by):
+        raise InputError(f'best_by: say which way is better, as in "max {job.best_by}" or "min {job.best_by}".')
+    compare = None
+    if given := job.compare:
+        slice_margins = given.margins if given.slice_margins is None else given.slice_margins
+        compare = ComparePlan(**{**given.model_dump(), "slice_margins": slice_margins})
+    return PublishPolicy(compare, job.require_approval, job.sweep, job.best_by, job.keep_versions)
+
+
 def _seconds(duration: timedelta | None) -> float | None:
     return duration.total_seconds() if duration else None
 
@@ -378,6 +442,8 @@ def _seconds(duration: timedelta | None) -> float | None:
 def _field(name: str, kind: type[InputError] = InputError) -> Iterator[None]:
     try:
         yield
+    except UnusableInputError as error:
+        raise UnusableInputError(f"{name}: {error}") from None
     except InputError as error:
         raise kind(f"{name}: {error}") from None
     except OSError as error:

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from airflow_tony._errors import InputError, NotYetError
+from airflow_tony._backends.settings import described
+from airflow_tony._errors import InputError, NotYetError, UnusableInputError
 
 Sources = Mapping[str, Callable[[str], str]]
 _LARGEST_BYTES = 100_000  # Linux refuses a variable of 128 KiB
@@ -42,3 +43,17 @@ def look_up(references: Mapping[str, str], sources: Sources) -> dict[str, str]:
         if "\0" in value or len(value.encode(errors="replace")) > _LARGEST_BYTES:
             raise InputError(f"secrets.{name}: must have no NUL character, and {_LARGEST_BYTES:,} bytes at most.")
     return values
+
+
+def look_up_setting(reference: str, sources: Sources) -> str:
+    """That of `catalog_credential`. An error repeats nothing, since the setting may be the secret itself."""
+    kind, _, key = reference.partition(":")
+    if kind not in sources or not key:
+        raise UnusableInputError(
+            f"{described('catalog_credential')} must say where the secret is: env:NAME or file:PATH, or in Airflow "
+            "also connection:ID or variable:KEY."
+        )
+    try:
+        return sources[kind](key)
+    except InputError as error:
+        raise InputError(f"{described('catalog_credential')}: {error}") from None

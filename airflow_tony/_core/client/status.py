@@ -16,18 +16,21 @@ from airflow_tony._core.run_store.records import (
     Claim,
     Epoch,
     Failure,
+    GangSize,
     Peak,
     RunState,
     State,
+    StudySummary,
     Submission,
     TaskState,
     TaskStatus,
+    Verdict,
 )
 from airflow_tony._errors import InputError
 
 SUBMITTER_BEAT_SECONDS = 3.0
 _SUBMITTER_SILENCE_SECONDS = 20.0
-_SAME_ON_EVERY_TRY = ("threshold", "diverged")
+_SAME_ON_EVERY_TRY = ("bad_input", "threshold", "diverged")
 
 
 class UnknownRunError(InputError):
@@ -54,6 +57,11 @@ class Status:
     published: str | None = None
     tensorboard: str | None = None
     peaks: dict[str, Peak] = field(default_factory=dict)
+    sizes: list[GangSize] = field(default_factory=list)
+    study: StudySummary | None = None
+    model: str | None = None
+    verdict: Verdict | None = None
+    verdict_reason: str | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -121,6 +129,11 @@ def read_status(backends: Backends, folder: RunFolder) -> Observation:
         published=state.published,
         tensorboard=None if state.state in ENDED else state.tensorboard,
         peaks=state.peaks,
+        sizes=state.sizes,
+        study=state.study,
+        model=state.model,
+        verdict=state.verdict,
+        verdict_reason=state.verdict_reason,
     )
     queued_because = application.diagnostics if application and application.is_queued else None
     is_permanent = state.is_hopeless or (state.failure is not None and state.failure.kind in _SAME_ON_EVERY_TRY)

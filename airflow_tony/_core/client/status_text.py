@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import dropwhile
 
 from airflow_tony._core.client.status import Status
-from airflow_tony._core.models.versions import NOT_SERVED, is_backfill
+from airflow_tony._core.models.verdicts import verdict_text
 from airflow_tony._errors import TonyError
 
 TRACEBACK = "Traceback (most recent call last):"
@@ -22,11 +22,21 @@ def checkpoint_text(status: Status) -> str:
     return "a checkpoint" if status.checkpoint_step is None else f"a checkpoint at step {status.checkpoint_step:,}"
 
 
+def study_text(status: Status) -> str:
+    if not (study := status.study):
+        return ""
+    parameters = ", ".join(f"{name}={value}" for name, value in study.parameters.items())
+    best = f"; the best is trial {study.best} ({parameters})" if study.best else ""
+    return f"{study.succeeded + study.pruned + study.failed} of {study.trials} trials have finished{best}"
+
+
 def progress_text(status: Status) -> str:
     parts = [
         status.state,
+        study_text(status),
         "" if status.step is None else f"step {status.step:,}",
         metrics_text(status),
+        f"{size} instance{'s' * (size > 1)}" if (size := status.sizes[-1].instances if status.sizes else 0) else "",
         f"has {checkpoint_text(status)}" if status.checkpoint else "",
         f"{status.restarts} restart{'s' * (status.restarts > 1)}" if status.restarts else "",
     ]
@@ -36,14 +46,16 @@ def progress_text(status: Status) -> str:
 def ending_text(status: Status, shown: Iterable[str] = ()) -> str:
     """A traceback that is among the `shown` lines of output is not repeated."""
     if status.state == "succeeded":
-        published = f"\nPublished: {status.published}" if status.published else ""
-        remark = f"\n{NOT_SERVED}" if is_backfill(status.published or "") else ""
-        return f"Run {status.run} {progress_text(status)}.\nOutput: {status.output}{published}{remark}"
+        uri = status.model or status.published
+        published = f"\n{verdict_text(uri, status.verdict_reason)}" if uri else ""
+        return f"Run {status.run} {progress_text(status)}.\nOutput: {status.output}{published}"
     verb = "failed" if status.state == "failed" else f"was {status.state}"
     cause, _, detail = (status.failure.message if status.failure else "The cause is unknown.").partition("\n")
     lines = [f"Run {status.run} {verb}: {cause}"]
     if status.output:
         lines.append(f"Output: {status.output}")
+    elif status.study and status.study.best:
+        lines.append(f"{study_text(status)}. The next try does not repeat them.")
     elif status.checkpoint:
         lines.append(f"It has {checkpoint_text(status)}, and the next try resumes from it.")
     header, *frames = detail.splitlines() or [""]

@@ -6,25 +6,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from airflow_tony._core.client.backends import Backends
-from airflow_tony._core.client.changes import Decision, changes, decide
+from airflow_tony._core.client.changes import Decision, changes, decide, has_other_settings
 from airflow_tony._core.client.claiming import Launcher
 from airflow_tony._core.client.planning import Planner, ResolvedOrigin
 from airflow_tony._core.client.secrets import Sources, look_up
 from airflow_tony._core.client.status import Observation, UnknownRunError, read_status
 from airflow_tony._core.client.stopping import stop_run
+from airflow_tony._core.inputs.unchanged import advice_for, check_unchanged
 from airflow_tony._core.job.model import Job
 from airflow_tony._core.models.publishing import data_date_of_run
+from airflow_tony._core.models.retention import mark_in_use
 from airflow_tony._core.packaging.bundle import scratch_folder, ship
-from airflow_tony._core.run_store.plan import Plan
+from airflow_tony._core.run_store.plan import AirflowRun, Plan
 from airflow_tony._core.run_store.privacy import check_own
 from airflow_tony._core.run_store.records import Claim, Owner, StopRequest
-from airflow_tony._errors import InputError, NotYetError
+from airflow_tony._errors import InputError, NotYetError, TonyError, UnavailableError
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class SubmitOptions:
     awaits_result: bool = False  # until `acknowledge`, a new request gets this success and does not train again
     replaces: str | None = None  # a changed job stops a live run whose request begins with this
     lease: timedelta | None = None  # the owner's. The run is stopped if no watcher renews it for so long
+    airflow: tuple[str, str, str, int] | None = None  # the task instance, for the model's provenance
 
 
 class JobSubmission:
@@ -58,6 +61,7 @@ class JobSubmission:
         lease = options.lease.total_seconds() if options.lease else None
         self._owner = Owner(options.owner, options.request, options.awaits_result, lease) if options.owner else None
         self._wants_fresh = options.fresh
+        self._judge = partial(decide, on_change=job.on_change, is_study=job.study is not None)
 
     def run(self) -> None:
         with tempfile.TemporaryDirectory(dir=scratch_folder()) as scratch:
@@ -99,8 +103,7 @@ class JobSubmission:
         if not application_id or seen.is_stopping or self._folder.stop_request(seen.claim.number):
             return False  # another process is submitting it, or it is about to end
         may_replace = not is_retry and replaces and (earlier_request or "").startswith(replaces)
-        if may_replace and (changed := self._changes(seen)):
-            why = decide(changed, self._job.on_change, succeeded=False, wants_new_result=False).why
+        if may_replace and (why := self._why_replace(seen)):
             self._say(f"Stopping run {name}, which is running as {application_id}: {why}")
             request = StopRequest("The run was submitted again with a changed job.")
             stop_run(self._backends, self._folder, request, wait=True)
@@ -112,6 +115,13 @@ class JobSubmission:
         self._say(f"Attaching to run {name}, which is running as {application_id}")
         return True
 
+    def _why_replace(self, alive: Observation) -> str | None:
+        if changed := self._changes(alive):
+            return self._judge(changed, succeeded=False, wants_new_result=False).why
+        before = self._folder.plan(alive.claim)
+        after = self._planner.complete(self._origin_after(alive, before))
+        return "its queue, its limits or other settings changed" if has_other_settings(before, after) else None
+
     def _decide(self, ended: Observation, owner: Owner | None, is_retry: bool) -> Decision:
         succeeded = ended.status.state == "succeeded"
         if is_retry:
@@ -119,7 +129,7 @@ class JobSubmission:
         if self._wants_fresh:
             return Decision("fresh", "a fresh start was requested")
         wants_new = self._options.request is not None and not (owner and owner.awaits_result)
-        return decide(self._changes(ended), self._job.on_change, succeeded=succeeded, wants_new_result=wants_new)
+        return self._judge(self._changes(ended), succeeded=succeeded, wants_new_result=wants_new)
 
     def _start(
         self, previous: Claim | None, origin: ResolvedOrigin | None, *, afresh: bool, data_date: datetime | None = None
@@ -127,7 +137,9 @@ class JobSubmission:
         """Pack and upload the job, then claim the run and start it. `data_date` counts where the job names none."""
         backends, planner = self._backends, self._planner
         self._check_cluster(planner.checked)
-        plan = replace(planner.complete(origin), data_date=self._job.data_date or data_date)
+        airflow = AirflowRun(*self._options.airflow) if self._options.airflow else None
+        plan = replace(planner.complete(origin), data_date=self._job.data_date or data_date, airflow=airflow)
+        self._mark_model_in_use(plan)
         look_up(plan.secrets, self._secret_sources)  # fail before the upload
         check_own(backends.bundles, plan.bundles)
         ship(planner.bundles, backends.bundles, self._say)
@@ -138,9 +150,20 @@ class JobSubmission:
     def _retry(self, previous: Claim, plan: Plan) -> bool:
         """Start the last try's plan again. Its claim has kept its bundles from being cleaned up."""
         self._check_cluster(plan)
+        for each in (each for each in plan.inputs.values() if each.table):
+            check_unchanged(each, self._backends.for_plan(plan).file_systems, advice_for(each.table))
+        self._mark_model_in_use(plan)
         is_ours = self._launcher.launch(previous, plan, afresh=False)
         self._wants_fresh = False
         return is_ours
+
+    def _mark_model_in_use(self, plan: Plan) -> None:
+        try:
+            mark_in_use(plan, self._folder, self._backends.for_plan(plan).file_systems)
+        except UnavailableError:
+            raise
+        except TonyError as error:
+            self._say(f"Warning: keep_versions may remove the model that this run reads. It cannot be marked: {error}")
 
     def _check_cluster(self, plan: Plan) -> None:
         for warning in self._backends.cluster().check(plan.roles):
@@ -158,7 +181,7 @@ class JobSubmission:
         earlier = ResolvedOrigin.of(before)
         if not (earlier and self._job.start_from and before.start_from in (None, self._job.start_from)):
             return self._find_origin(seen, before)
-        if self._backends.file_systems.locate(earlier.origin.uri).stat():
+        if self._planner.file_systems.locate(earlier.origin.uri).stat():
             with suppress(NotYetError):
                 return self._find_origin(seen, before)
         return earlier

@@ -53,7 +53,7 @@ class CommitTracker:
                 yield InputFile(name, str(folder / entry.name), entry.size, entry.modified_ms)
             elif entry.is_folder:
                 modified_ms, looks = self._leaves.get(f"{name}/", (None, 0))
-                if modified_ms != entry.modified_ms or looks < _LOOKS_TO_TRUST:
+                if modified_ms != entry.modified_ms or looks < _LOOKS_TO_TRUST or not modified_ms:  # none in a bucket
                     self._leaves[f"{name}/"] = entry.modified_ms, looks + 1 if modified_ms == entry.modified_ms else 1
                     yield from self._walk(folder / entry.name, f"{name}/")
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from airflow_tony._backends.storage.location import Location
+from airflow_tony._backends.storage.store import Entry
 from airflow_tony._core.inputs.listing_cache import ListingCache
 from airflow_tony._errors import InputError
 
@@ -35,6 +36,14 @@ def check_finished(written: Mapping[Location, int | None], cache: ListingCache) 
                 f"{folder} has no {_SUCCESS} file, though {other} has one, so it is still being written or its job "
                 f"failed. Wait for that job or run it again. If the folder is complete, put an empty {_SUCCESS} in it."
             )
+
+
+def check_not_committing(folder: Location, entries: Mapping[str, Entry]) -> None:
+    """For a table's folder, which needs no _SUCCESS. A job that commits moves its files in one by one."""
+    if _TEMPORARY in entries:
+        newest = max((each.modified_ms for name, each in entries.items() if name[0] not in "._"), default=0)
+        if _SUCCESS not in entries or entries[_SUCCESS].modified_ms < newest:
+            raise _still_written(folder, _TEMPORARY)
 
 
 def _check_not_begun(folder: Location, cache: ListingCache) -> None:

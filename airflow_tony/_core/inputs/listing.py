@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -14,7 +15,7 @@ from airflow_tony._core.inputs.completeness import check_finished
 from airflow_tony._core.inputs.file_formats import check_streamable
 from airflow_tony._core.inputs.listing_cache import ListingCache
 from airflow_tony._core.inputs.tables import LOGS, table_above, table_among, table_at
-from airflow_tony._core.run_store.plan import InputFile, InputMode, InputPlan
+from airflow_tony._core.run_store.plan import InputFile, InputMode, InputPlan, TablePlan
 from airflow_tony._errors import InputError
 
 MOST_FILES = 100_000
@@ -24,6 +25,7 @@ BEING_COPIED = "._COPYING_"  # by `hdfs dfs -put`
 _BEING_WRITTEN = (".tmp", ".inprogress")  # by Flume and others
 _HUDI_FILES = re.compile(r"\.hoodie_partition_metadata|\..+\.log\.\d+_[\d-]+$")  # hidden, beside its data
 _MOST_NAMED = 5
+Chooser = Callable[[Sequence[str]], list[bool]]  # says which folders are wanted, from their paths within the input
 
 
 class ReadableInput(Struct, frozen=True):
@@ -32,7 +34,9 @@ class ReadableInput(Struct, frozen=True):
     files: list[InputFile]
     copies: str | None  # a local folder that has each file under its name
     advice: str  # for when a file has changed
-    store: dict[str, Any]  # describes the file system that the files or their copies are on
+    stores: dict[str, dict[str, Any]]  # describes each file system of the files or their copies, by its URIs' prefix
+    table: TablePlan | None = None
+    row_filter: list[Any] | None = None
 
     @classmethod
     def of(
@@ -41,14 +45,28 @@ class ReadableInput(Struct, frozen=True):
         if copies and (table := table_among(file.name for file in files)):
             root = "/".join(filter(None, [files[0].uri.removesuffix(files[0].name).rstrip("/"), table.root]))
             raise InputError(table._replace(root=root).refusal(root))
-        return cls(
-            files, copies, advice, file_systems.locate(copies or (files[0].uri if files else "/")).store.describe()
-        )
+        folders = {copies} if copies else {file.uri.rpartition("/")[0] + "/" for file in files}
+        stores = {store.prefix: store for store in (file_systems.locate(folder).store for folder in folders)}
+        return cls(files, copies, advice, {prefix: store.describe() for prefix, store in stores.items()})
 
 
-def list_input(path: str, mode: InputMode, file_systems: FileSystems) -> InputPlan:
-    """Raises InputError unless the data is all there, and can be read rightly in this mode."""
-    listing = _Listing(file_systems.locate(path), mode)
+class NoDataError(InputError):
+    """A path that is missing or empty."""
+
+
+def list_input(
+    path: str,
+    mode: InputMode,
+    file_systems: FileSystems,
+    *,
+    choose: Chooser | None = None,
+    on_gap: Callable[[str], None] | None = None,
+) -> InputPlan:
+    """Raises InputError unless the data is all there, and can be read rightly in this mode.
+
+    With `choose` there may be no files. `on_gap` allows an alternative in braces with no data, and is told of it.
+    """
+    listing = _Listing(file_systems.locate(path), mode, choose)
     location, files = listing.location, listing.files
     listing.check_tables()
     suffixes = (BEING_COPIED,) if mode == "copy" else (BEING_COPIED, *_BEING_WRITTEN)
@@ -59,15 +77,17 @@ def list_input(path: str, mode: InputMode, file_systems: FileSystems) -> InputPl
     if not (listing.holds_tables or listing.is_file):
         check_finished(listing.written, listing.cache)
     if not any(file.size for file in files):
+        if listing.has_left_out:
+            return InputPlan(str(location), mode, False, [])
         what = "matches no file with data" if listing.is_glob else "is empty"
         hint = "" if listing.is_file else " (names that begin with _ or . do not count)"
-        raise InputError(f"{location} {what}{hint}.")
+        raise NoDataError(f"{location} {what}{hint}.")
     if missing := listing.missing:
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
-        raise InputError(
-            f"{location} names {', '.join(missing[:_MOST_NAMED])}{more}, where there is no data. "
-            "Wait until it is written, or take it out of the braces."
-        )
+        gap = f"{location} names {', '.join(missing[:_MOST_NAMED])}{more}, where there is no data."
+        if not on_gap:
+            raise InputError(f"{gap} Wait until it is written, or take it out of the braces.")
+        on_gap(gap)
     if odd := next((file.uri for file in files if re.search("[\ud800-\udfff]", file.uri)), None):
         raise InputError(f"the name of {odd!a} is not UTF-8. Rename it.")
     if mode == "stream":
@@ -77,18 +97,14 @@ def list_input(path: str, mode: InputMode, file_systems: FileSystems) -> InputPl
     return InputPlan(str(location), mode, listing.is_file, files)
 
 
-def list_files(path: str, file_systems: FileSystems) -> list[InputFile]:
-    """What is there now, finished or not."""
-    return _Listing(file_systems.locate(path), "stream").files
-
-
 class _Listing:
-    def __init__(self, location: Location, mode: InputMode) -> None:
+    def __init__(self, location: Location, mode: InputMode, choose: Chooser | None) -> None:
         self.location, self._is_copied, self.cache = location, mode == "copy", ListingCache()
         self.written: dict[Location, int | None] = {}  # each folder, and the time of the newest file taken from it
         self.seen: list[str] = []  # the files, and those that a glob will match once they are whole
         self.missing: list[str] = []  # alternatives in braces that match nothing
-        self.holds_tables = False
+        self.holds_tables = self.has_left_out = False
+        self._choose = choose
         self._files: dict[str, InputFile] = {}
         self._matched: dict[Location, None] = {}  # the files and folders that the path names
         self._whole: dict[Location, None] = {}  # the folders of which everything is taken
@@ -100,7 +116,7 @@ class _Listing:
         elif _WILDCARD.search(location.path):
             self._glob()
         else:
-            raise InputError(f"{location} does not exist.")
+            raise NoDataError(f"{location} does not exist.")
         self.files = sorted(self._files.values(), key=lambda file: file.name.split("/"))
 
     def check_tables(self) -> None:
@@ -125,10 +141,13 @@ class _Listing:
 
     def _match(self, folder: Location, prefix: str, patterns: list[str]) -> bool:
         """Whether there is data, or a job has finished with none."""
-        entries, pattern, has_data = self.cache.entries(folder), patterns[0], False
+        entries, pattern = self.cache.entries(folder), patterns[0]
         self.written.setdefault(folder, None)
         names = entries if _WILDCARD.search(pattern) else [pattern, pattern + BEING_COPIED]
-        for child in (entries[name] for name in names if name in entries and is_visible(name)):
+        children = [entries[name] for name in names if name in entries and is_visible(name)]
+        chosen = self._chosen(prefix, children)
+        has_data = any(fnmatchcase(name, pattern) for name in {each.name for each in children} - chosen.keys())
+        for child in chosen.values():
             if not fnmatchcase(child.name, pattern):
                 if len(patterns) == 1 and fnmatchcase(child.name.rpartition(".")[0], pattern):
                     self.seen.append(str(folder / child.name))
@@ -154,14 +173,26 @@ class _Listing:
             return False
         entries, self._whole[location] = self.cache.entries(location), None
         self.written.setdefault(location, None)
-        has_data = "_SUCCESS" in entries
-        for child in entries.values():
+        chosen = self._chosen(f"{name}/".lstrip("/"), entries.values())
+        has_data = "_SUCCESS" in entries or len(chosen) < len(entries)
+        for child in chosen.values():
             takes_all = is_in_log or (self._is_copied and child.name in LOGS)
             if takes_all or is_visible(child.name) or (self._is_copied and _HUDI_FILES.match(child.name)):
                 has_data |= self._take(
                     location / child.name, f"{name}/{child.name}".lstrip("/"), child, is_in_log=takes_all
                 )
         return has_data
+
+    def _chosen(self, prefix: str, entries: Iterable[Entry]) -> dict[str, Entry]:
+        """Without the partition folders that the filter leaves out, which are then never listed."""
+        chosen = {entry.name: entry for entry in entries}
+        folders = [name for name, entry in chosen.items() if entry.is_folder and "=" in name and is_visible(name)]
+        if self._choose and folders:
+            for name, is_wanted in zip(folders, self._choose([prefix + name for name in folders]), strict=True):
+                if not is_wanted:
+                    self.has_left_out = True
+                    del chosen[name]
+        return chosen
 
 
 def _alternatives(pattern: str) -> list[str]:

@@ -26,13 +26,15 @@ class Table(NamedTuple):
     def refusal(self, path: str) -> str:
         where = f"{path} is" if path == self.root else f"{path} takes files from {self.root}, which is"
         remedy = "Read it with mode: follow, which takes only committed files." if "streaming" in self.kind else _EXPORT
+        if self.kind in (LOGS["_delta_log"], _ICEBERG):
+            remedy = f'Give the job the input {{"table": "{self.root}"}}, and choose its rows with `where`.'
         return f"{where} {self.kind}. Reading its files directly would include {_DELETED}. {remedy}"
 
 
 def table_at(folder: Location, folders: ListingCache) -> Table | None:
     """For a folder that was listed."""
     names = folders.entries(folder).keys()
-    kind = _kind_by_names(names) or _kind_by_metadata(folder, folders)
+    kind = kind_by_names(names) or _kind_by_metadata(folder, folders)
     return Table(str(folder), kind) if kind else None
 
 
@@ -40,7 +42,7 @@ def table_above(inner: Location, folders: ListingCache) -> Table | None:
     """The folders above an input may be vast, so they are asked for each name and not listed."""
     while (folder := inner.parent) != inner:
         names = [inner.name, *(name for name in LOGS if folders.find(folder, name))]
-        if kind := _kind_by_names(names) or _kind_by_metadata(folder, folders):
+        if kind := kind_by_names(names) or _kind_by_metadata(folder, folders):
             return Table(str(folder), kind)
         inner = folder
     return None
@@ -53,12 +55,12 @@ def table_among(names: Iterable[str]) -> Table | None:
         for depth, part in enumerate(parents):
             is_iceberg = part == "metadata" and _ICEBERG_METADATA.fullmatch(leaf)
             is_paimon = part == "snapshot" and re.fullmatch(r"snapshot-\d+", leaf)
-            if kind := _ICEBERG if is_iceberg else _PAIMON if is_paimon else _kind_by_names([part]):
+            if kind := _ICEBERG if is_iceberg else _PAIMON if is_paimon else kind_by_names([part]):
                 return Table("/".join(parents[:depth]), kind)
     return None
 
 
-def _kind_by_names(names: Iterable[str]) -> str | None:
+def kind_by_names(names: Iterable[str]) -> str | None:
     return next((LOGS.get(name, _HIVE) for name in names if name in LOGS or _HIVE_WRITE.fullmatch(name)), None)
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
@@ -14,10 +14,13 @@ from airflow_tony._core.job.units import format_duration, format_size, parse_dat
 _LEAST_MEMORY_MIB = 64
 _LARGEST_SIZE_MIB = 64 * 1024 * 1024
 _LONGEST_TEXT_BYTES = 100_000  # Linux refuses an argument or a variable of 128 KiB
+_MOST_CHOICES = 1000
+_MOST_PATHS = 10_000
 _NUMBER = r"[-+]?(?:\d{1,20}\.?\d{0,20}|\.\d{1,20})(?:[eE][-+]?\d{1,2})?"
 _SET_BY_US = re.compile(
     r"TF_CONFIG|CLUSTER_SPEC|JOB_NAME|JOB_ID|TASK_INDEX|TASK_NUM|IS_CHIEF|SESSION_ID|ATTEMPT_NUMBER|TB_PORT"
-    r"|TONY_(CHECKPOINT_DIR|TENSORBOARD_DIR|OUTPUT_DIR|SOCKET|RUN|SECRETS|START_FROM|LIVE_INPUTS|INPUT_.*)"
+    r"|TONY_(TRIAL|LAUNCHER_PER_START|CHECKPOINT_DIR|TENSORBOARD_DIR|OUTPUT_DIR|SOCKET|RUN|SECRETS|START_FROM"
+    r"|LIVE_INPUTS|INPUT_.*)"
 )
 
 
@@ -41,6 +44,14 @@ def _command(value: object) -> str | list[str]:
     if not command or not (command if isinstance(command, str) else command[0]).strip():
         raise ValueError("must not be empty")
     return command
+
+
+def _paths(value: object) -> str | list[str]:
+    if not isinstance(value, list | tuple):
+        return _text(value)
+    if not 0 < len(value) <= _MOST_PATHS or not all(paths := [_text(path) for path in value]):
+        raise ValueError(f"must have 1 to {_MOST_PATHS:,} paths, none of them empty")
+    return paths
 
 
 def _size(value: object, least_mib: int) -> str:
@@ -145,6 +156,33 @@ def _threshold(value: object) -> str:
     return ", ".join(f"{comparison} {bound}" for comparison, bound in bounds_of(str(value)))
 
 
+def _parameter_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w.-]{0,63}", name, re.ASCII):
+        raise ValueError("must begin with a letter and have up to 64 ASCII letters, digits, _, . and -")
+    return name
+
+
+def _number(value: object) -> int | float:
+    """Also from text: a template gives that, and so does YAML for 1e-5."""
+    if isinstance(value, str) and re.fullmatch(_NUMBER, value.strip()):
+        value = int(value) if re.fullmatch(r"\s*[-+]?\d+\s*", value) else float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 2**53:
+        raise ValueError(f"must be a number, not {value!r:.100}")
+    return value if isinstance(value, int) else float(value)
+
+
+def choices(values: list[object] | tuple[object, ...]) -> list[bool | int | float | str]:
+    if not 0 < len(values) <= _MOST_CHOICES:
+        raise ValueError(f"must have between 1 and {_MOST_CHOICES:,} choices")
+    if wrong := [each for each in values if not isinstance(each, str | int | float) or len(str(each)) > 1000]:
+        raise ValueError(f"each choice must be a number, true, false or a short text, not {wrong[0]!r:.100}")
+    if len(set(values)) < len(values):
+        raise ValueError("has the same choice twice")
+    return [
+        each if isinstance(each, bool) else _text(each) if isinstance(each, str) else _number(each) for each in values
+    ]
+
+
 def _not_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a whole number")
@@ -158,6 +196,7 @@ def _listed(value: object) -> object:
 Text = Annotated[str, BeforeValidator(_text)]
 Word = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
 Words = Annotated[list[Word], BeforeValidator(_listed)]
+Paths = Annotated[str | list[str], PlainValidator(_paths)]
 Command = Annotated[str | list[str], PlainValidator(_command)]
 Size = Annotated[str, BeforeValidator(lambda value: _size(value, 1))]
 Memory = Annotated[str, BeforeValidator(lambda value: _size(value, _LEAST_MEMORY_MIB))]
@@ -175,8 +214,14 @@ File = Annotated[Word, AfterValidator(_file)]
 WorkingPath = Annotated[Word, AfterValidator(_working_path)]
 Image = Annotated[Text, AfterValidator(_image)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
+ParameterName = Annotated[str, AfterValidator(_parameter_name)]
+Number = Annotated[int | float, PlainValidator(_number)]
 Tag = Annotated[Text, AfterValidator(_tag)]
 Threshold = Annotated[str, BeforeValidator(_threshold)]
+Margins = dict[Literal["auc", "accuracy", "log_loss", "rmse", "mae"], Annotated[float, Field(allow_inf_nan=False)]]
+ReadOption = Literal[
+    "format", "header", "delimiter", "encoding", "quote", "escape", "decimal", "skip_rows", "null_values", "fill"
+]
 Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_bool)]
 ExitCodes = Annotated[list[Annotated[int, Field(ge=1, le=255), BeforeValidator(_not_bool)]], BeforeValidator(_listed)]
 PositiveCount = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_not_bool)]

@@ -1,6 +1,8 @@
 """Reads job files."""
 
+import json
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,3 +88,24 @@ def with_overrides(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> d
         if value is None and parents:
             del mapping[last]
     return result
+
+
+def with_typed_read_options(values: dict[str, Any]) -> dict[str, Any]:
+    """Those of `compare.read` go to `training.dataset`, which takes no text for a number or a boolean."""
+    if not (isinstance(compare := values.get("compare"), dict) and isinstance(read := compare.get("read"), dict)):
+        return values
+    typed = {name: _typed(read[name]) for name in ("header", "skip_rows", "fill") if name in read}
+    if isinstance(fill := read.get("fill"), dict):
+        typed["fill"] = {column: _typed(value) for column, value in fill.items()}
+    return {**values, "compare": {**compare, "read": read | typed}}
+
+
+def _typed(value: Any) -> Any:
+    with suppress(ValueError):  # JSON has no 007, which so stays text
+        if (
+            isinstance(value, str)
+            and value[:1] not in "[{"
+            and isinstance(found := json.loads(value.lower()), int | float)
+        ):
+            return found
+    return value

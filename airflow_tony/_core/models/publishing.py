@@ -1,36 +1,30 @@
-"""Adds a model to a folder of versions. It appears whole or not at all.
+"""Adds a run's model to a folder of versions."""
 
-The highest version never goes back in data date, and no number is used twice.
-"""
-
-import re
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
 from airflow_tony._backends.storage.location import Location
-from airflow_tony._backends.storage.retries import transfer_each
-from airflow_tony._core.models.versions import (
-    PROVENANCE,
-    Backfill,
-    Provenance,
-    backfills,
-    data_date_of,
-    date_at,
-    read_provenance,
-    versions,
-)
+from airflow_tony._core.models.listing import Listing
+from airflow_tony._core.models.placing import Files, mark_highest_version, now_in, place, place_copy
+from airflow_tony._core.models.records import Action, Provenance
+from airflow_tony._core.models.sweeps import is_same_sweep, members, ranking_of
+from airflow_tony._core.models.verdicts import decide, has_passed
+from airflow_tony._core.models.versions import date_at
 from airflow_tony._core.run_store.folder import RunFolder
-from airflow_tony._core.run_store.plan import Plan
+from airflow_tony._core.run_store.plan import InputPlan, Plan, PublishPolicy
+from airflow_tony._core.run_store.records import Verdict
 from airflow_tony._errors import InputError, TonyError, UnavailableError
 
 SAVED_MODEL = "saved_model"
 KERAS_FILE = "model.keras"
-_MARKER = ".last-version-"
-_VERSIONS_SEARCHED = 10
-_UNFINISHED_SECONDS = 24 * 3600
+COMPARISON_FILE = "tony-comparison.json"  # in a run's output
+INPUTS_FILE = "assets.extra/tony-inputs.json"
+_SERVER_PATIENCE_SECONDS = 240  # TensorFlow Serving tries a version five more times, a minute apart
 
 
 def data_date_of_run(plan: Plan, folder: RunFolder, generation: int) -> datetime:
@@ -46,11 +40,13 @@ def check_publishable(base: Location, group: str | None) -> None:
     is_empty, probe = not base.entries(), base.unfinished()
     try:
         probe.create([b""])
+        if not base.store.can_rename and probe.publish([b""], replace=False):
+            raise InputError(f"the server of {base} ignores conditional writes, so publishers could mix. Upgrade it.")
         if group:
             probe.share_with(group, is_folder=False)
             if is_empty:
                 base.share_with(group, is_folder=True)
-        _mark_highest_version(base)
+        mark_highest_version(base)
     except UnavailableError:
         raise
     except TonyError as error:
@@ -60,62 +56,80 @@ def check_publishable(base: Location, group: str | None) -> None:
             probe.delete()
 
 
-def publish(output: Location, base: Location, group: str | None, provenance: Provenance) -> Location:
-    """Safe to repeat, from this try or a later one: it returns the version or the backfill that is there."""
-    date = provenance.data_date or date_at(base.store.now_ms())
-    same_date = [each.name for each in backfills(base) if each.data_date == date]
-    for name in reversed([*same_date[-_VERSIONS_SEARCHED:], *versions(base)[-_VERSIONS_SEARCHED:]]):
-        if (found := read_provenance(base / name)) and found.key == provenance.key:
-            _mark_highest_version(base)
-            return base / name
-    files = _version_files(output)
-    base.sweep_unfinished(_UNFINISHED_SECONDS)
-    unfinished = base.unfinished()
-    try:
-        transfer_each(lambda name: (unfinished / name).create(files[name].chunks()), files)
-        (unfinished / PROVENANCE).create([msgspec.json.encode(replace(provenance, data_date=date))])
-        if group:
-            for name, entry in unfinished.tree():
-                (unfinished / name).share_with(group, is_folder=entry.is_folder)
-            unfinished.share_with(group, is_folder=True)
-        while not unfinished.place_at(target := base / _next_name(base, date)):
-            pass  # another run took that name, and its model may be newer
-    except TonyError:
-        with suppress(TonyError):
-            unfinished.delete()
-        raise
-    _mark_highest_version(base)
-    return target
+def publish(
+    output: Location,
+    base: Location,
+    group: str | None,
+    provenance: Provenance,
+    policy: PublishPolicy = PublishPolicy(),  # noqa: B008  (it is frozen)
+    inputs: Mapping[str, InputPlan] | None = None,
+) -> Location:
+    """Safe to repeat, from this try or a later one: it returns the entry that is there, or was."""
+    record = replace(provenance, data_date=provenance.data_date or date_at(base.store.now_ms()))
+
+    def files() -> Files:
+        listed = {INPUTS_FILE: lambda: [msgspec.json.encode(inputs)]} if inputs else {}
+        return {**{name: file.chunks for name, file in _version_files(output).items()}, **listed}
+
+    def verdict_and_action(listing: Listing) -> tuple[Verdict, Action] | str:
+        for name, each in {**{n: m.provenance for n, m in listing.models.items()}, **listing.removed}.items():
+            if each and each.key == record.key and not (each.action and each.action.source):
+                mark_highest_version(base)  # the earlier try may have ended before that
+                return name
+        verdict, reason = decide(listing, record, policy)
+        return verdict, Action("publish", f"run {record.run}", reason, now_in(listing))
+
+    name = place(Listing(base), files, group, record, verdict_and_action)
+    # The run that led may have been run again and done worse, or two backfills may have come at once.
+    while record.sweep and not policy.require_approval and (best := _overlooked(now := Listing(base), record, policy)):
+        place_copy(now, now.models[best], partial(_copy_of_best, name=best, like=record, policy=policy))
+    return base / (name if base.store.can_rename else _again_if_late(Listing(base), name, record.run))
 
 
-def _next_name(base: Location, date: datetime) -> str:
-    """Publishers that see the same highest version choose the same number, and the rename lets one of them have it."""
-    used = max(_marked_numbers(base), default=0)  # first, or it could tell of a version that is not compared below
-    found = versions(base)
-    highest = base / found[-1] if found else None
-    if highest and (served := data_date_of(highest, read_provenance(highest))) and date < served:
-        serials = [each.serial + 1 for each in backfills(base) if each.data_date == date]
-        return Backfill(date, max([base.store.now_ms(), *serials])).name
-    return str(max([used, *map(int, found)]) + 1)
+def _again_if_late(listing: Listing, name: str, run: str) -> str:
+    """In a bucket, a version may be completed long after its number appeared, when a server has given up on it."""
+    late = listing.served
+    if not (late and late.action and late.action.kind == "publish"):  # a copy would undo what a rollback records
+        return name
+    if not (graph := (listing.base / late.name / "saved_model.pb").stat()):
+        return name
+    if graph.modified_ms / 1000 - late.action.time.timestamp() < _SERVER_PATIENCE_SECONDS:
+        return name
+
+    def again(now: Listing) -> tuple[Verdict, Action] | str:
+        if not (now.served and now.served.name == late.name):
+            return late.name
+        reason = f"Version {late.name} was completed too late for a model server to try it again."
+        return "published", Action("publish", f"run {run}", reason, now_in(now), source=late.name)
+
+    copy = place_copy(listing, late, again)
+    return copy if name == late.name else name
 
 
-def _marked_numbers(base: Location) -> list[int]:
-    found = (re.fullmatch(rf"{re.escape(_MARKER)}([0-9]+)", entry.name) for entry in base.entries())
-    return [int(match[1]) for match in found if match]
+def _copy_of_best(listing: Listing, name: str, like: Provenance, policy: PublishPolicy) -> tuple[Verdict, Action] | str:
+    if _overlooked(listing, like, policy) != name:
+        return name
+    action = Action("publish", f"run {like.run}", "It is the best of its sweep.", now_in(listing), source=name)
+    return "backfill" if listing.is_backfill(listing.models[name].data_date) else "published", action
 
 
-def _mark_highest_version(base: Location) -> None:
-    marked, highest = _marked_numbers(base), max(map(int, versions(base)), default=0)
-    if highest > max(marked, default=0):
-        (base / f"{_MARKER}{highest}").publish([b""], replace=False)
-        for number in marked:
-            with suppress(TonyError):  # another user's, in a folder with the sticky bit
-                (base / f"{_MARKER}{number}").delete()
+def _overlooked(listing: Listing, like: Provenance, policy: PublishPolicy) -> str | None:
+    """The sweep's best model, if a worse one of the sweep has its place, and no person has put that there."""
+    assert like.data_date
+    found = members(listing, like, has_passed)
+    holder = listing.newest_until(like.data_date)
+    ranking = ranking_of([record for _, record in found], policy.best_by)
+    if not (ranking and holder and holder.provenance and holder.action and holder.action.kind == "publish"):
+        return None
+    best, record = min(found, key=lambda each: ranking.cost(each[1]))
+    is_current = any(each.key == holder.provenance.key for _, each in found)
+    is_worse = not is_current or ranking.cost(record) < ranking.cost(holder.provenance)
+    return best.name if is_worse and is_same_sweep(holder.provenance, like) else None
 
 
 def _version_files(output: Location) -> dict[str, Location]:
     """An export's SavedModel and its Keras file, or else the whole output."""
-    files = {name: output / name for name, entry in output.tree() if not entry.is_folder}
+    files = {name: output / name for name, entry in output.tree() if not entry.is_folder and name != COMPARISON_FILE}
     if not files:
         raise TonyError("The job wrote no output, so there is nothing to publish. Call training.export(model).")
     if f"{SAVED_MODEL}/saved_model.pb" not in files:

@@ -83,6 +83,19 @@ def archive_names(archive: Path) -> Iterator[str]:
                 yield from (member.name for member in tar)
 
 
+def archive_files(archive: Path, is_wanted: Callable[[str], object]) -> Iterator[tuple[str, IO[bytes]]]:
+    """Each must be read before the next is asked for."""
+    with _readable(archive):
+        if archive_suffix(archive.name) == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                yield from ((name, zipped.open(name)) for name in filter(is_wanted, zipped.namelist()))
+        else:
+            with tarfile.open(archive) as tar:
+                for member in tar:
+                    if member.isfile() and is_wanted(member.name) and (file := tar.extractfile(member)):
+                        yield member.name, file
+
+
 def unpack_once(archive: Path, target: Path, finish: Callable[[Path], None] = lambda _: None) -> Path:
     """Of all the processes that ask at once, one unpacks and the others wait for it."""
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -71,7 +71,13 @@ def packed(tree: Tree, suffix: str) -> Chunks:
 def scratch_folder() -> Path:
     """Not /tmp, which is often too small for an environment."""
     folder = tony_home() / "cache" / "scratch"
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise TonyError(
+            f"Cannot write to {tony_home()}: {error.strerror}. Set the variable TONY_HOME to a folder that this user "
+            "may write to, with room for the jobs' environments."
+        ) from None
     return folder
 
 

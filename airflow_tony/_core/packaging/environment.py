@@ -13,7 +13,7 @@ from airflow_tony._core.packaging.interpreter import describe, relocated
 from airflow_tony._core.packaging.project import is_environment, is_package, project_file
 from airflow_tony._core.packaging.requirements import built_environment, requirements_digest
 from airflow_tony._core.packaging.tree import Generated, Tree, size_of, walk
-from airflow_tony._core.packaging.wheels import check_platforms
+from airflow_tony._core.packaging.wheels import check_platforms, files_outside
 from airflow_tony._errors import InputError
 
 _Say = Callable[[str], None]
@@ -73,6 +73,7 @@ def _venv_tree(prefix: Path) -> Tree:
     for folder in reversed(interpreter.site_packages):
         packages = {**dict(walk(folder, allow_broken_links=True)), **without_editables(folder)}
         tree.update((f"lib/python{interpreter.version}/site-packages/{name}", each) for name, each in packages.items())
+        tree = dict(files_outside(folder)) | tree
     for name, path in walk(
         prefix, lambda path: path.parent == prefix and path.name in ("lib", "lib64"), allow_broken_links=True
     ):

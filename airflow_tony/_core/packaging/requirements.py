@@ -13,6 +13,7 @@ from uv import find_uv_bin
 from airflow_tony._core.packaging.code import named_files_tree
 from airflow_tony._core.packaging.digest import tree_digest
 from airflow_tony._core.packaging.interpreter import own_interpreter
+from airflow_tony._core.packaging.pip_settings import uv_variables
 from airflow_tony._core.packaging.project import PROJECT, is_package, lock_of, project_sources
 from airflow_tony._core.packaging.tree import Tree
 from airflow_tony._errors import NotYetError, TonyError
@@ -82,9 +83,7 @@ def _sources(file: Path, base: Path, seen: set[Path]) -> Iterator[Path]:
 def _uv(file: Path, *arguments: str) -> None:
     command = [find_uv_bin(), *arguments, "--quiet", "--no-python-downloads"]
     # An older uv lacks the flag and ignores the variable. Its editable installs are copied when they are packed.
-    environment = {**os.environ, "UV_NO_EDITABLE": "1"}
-    if index := environment.get("PIP_INDEX_URL"):  # a company's mirror is usually named for pip alone
-        environment.setdefault("UV_DEFAULT_INDEX", index)
+    environment = {**uv_variables([file, *_all_sources(file)]), **os.environ, "UV_NO_EDITABLE": "1"}
     try:
         done = subprocess.run(
             command, cwd=file.parent, env=environment, capture_output=True, text=True, timeout=_INSTALL_SECONDS

@@ -4,7 +4,7 @@ import importlib.metadata
 import importlib.util
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import airflow_tony
+from airflow_tony._backends.storage.buckets.providers import LIBRARY, load_library, providers_of
 from airflow_tony._core.packaging import glibc
 from airflow_tony._core.packaging.archive import GZIP
 from airflow_tony._core.packaging.bundle import Bundle, packed
@@ -44,14 +45,25 @@ set -- "$here/bin/python" -I -S "$here/boot.py" {glibc.__name__} "$1"
 """
 
 
-def runtime_bundle(*, with_interpreter: bool) -> Bundle:
+def runtime_bundle(*, with_interpreter: bool, uris: Iterable[str] = ()) -> Bundle:
+    """It has the library for buckets only if one of the job's `uris` needs that."""
     tree: Tree = relocated(own_interpreter()) if with_interpreter else {}
     boot = _BOOT.format(tag=CANNOT_START_TAG, version="{}.{}".format(*sys.version_info))
     tree["boot.py"], tree["prepare.sh"] = Generated(boot.encode()), Generated(_PREPARE.encode())
     tree.update((f"{glibc.FOLDER}/{name}", each) for name, each in _glibc_files().items())
     tree.update((f"packages/airflow_tony/{name}", path) for name, path in walk(Path(airflow_tony.__file__).parent))
-    tree.update((f"packages/{name}", path) for name, path in _dependency_files())
+    needed = [*_DISTRIBUTIONS, *(["setuptools"] if sys.version_info >= (3, 12) else [])]
+    if providers_of(uris):
+        load_library(None)  # or say how to install it
+        needed.append(LIBRARY)
+    tree.update((f"packages/{name}", path) for name, path in _dependency_files(needed))
     return Bundle(f"{RUNTIME_PREFIX}{tree_digest(tree)}{GZIP}", partial(packed, tree, GZIP))
+
+
+def optuna_bundle() -> Bundle:
+    """For a study's coordinator alone, which keeps no database."""
+    files = _dependency_files(["optuna"], without=("alembic", "sqlalchemy", "pyyaml"))
+    return Bundle.of_tree("optuna", {name: path for name, path in files if "/tests/" not in name})
 
 
 def _glibc_files() -> Tree:
@@ -69,9 +81,8 @@ def _glibc_files() -> Tree:
     return tools | {each.name: each for each in libraries if each.exists()}
 
 
-def _dependency_files() -> Iterator[tuple[str, Path]]:
-    pending = [*_DISTRIBUTIONS, *(["setuptools"] if sys.version_info >= (3, 12) else [])]
-    seen = set()
+def _dependency_files(names: Iterable[str], without: Iterable[str] = ()) -> Iterator[tuple[str, Path]]:
+    pending, seen = list(names), set(without)
     while pending:
         name = canonicalize_name(pending.pop())
         if name in seen:

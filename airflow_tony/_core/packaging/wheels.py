@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from airflow_tony._core.packaging.glibc import LACKS_VERSION, version_of
+from airflow_tony._core.run_store.plan import GlibcNeed, Plan
 from airflow_tony._errors import InputError
 from airflow_tony._host import own_glibc, own_platform
 
@@ -29,7 +30,7 @@ def check_platforms(prefix: Path) -> None:
 def check_loadable(prefix: Path, python: Path) -> None:
     """On a node. A wheel's tags only tell which to ask the loader about, since they often claim more than it needs."""
     for info, tags in _native_wheels(prefix):
-        if any((needed := _glibc_of(tag)) and needed <= version_of(own_glibc()) for tag in tags):
+        if not may_need_newer_glibc(tags):
             continue
         # As ldd does it: the loader lists what it would load, and runs nothing.
         variables = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_PRELOAD": " ".join(f"./{each}" for each in _libraries(info))}
@@ -37,24 +38,57 @@ def check_loadable(prefix: Path, python: Path) -> None:
             [python, "-c", ""], cwd=info.parent, env=variables, capture_output=True, timeout=_LOADER_SECONDS
         )
         if lacking := LACKS_VERSION.search(os.fsdecode(listing.stdout + listing.stderr)):
-            raise InputError(
-                f"environment: the package {info.stem} cannot run on this node ({own_platform()}), because "
-                f"{os.path.basename(lacking[2])} needs {lacking[1]}. Give `environment` a requirements file, or build "
-                "the environment on the machine that submits the job."
-            )
+            raise InputError(_cannot_run(GlibcNeed(info.stem, os.path.basename(lacking[2]), lacking[1])))
+
+
+def why_tasks_cannot_run(plan: Plan) -> str | None:
+    """On the master's node, which stands for the tasks' unless they have other labels, or images."""
+    is_typical = any(not role.image and role.node_label == plan.node_label for role in plan.roles.values())
+    if is_typical and plan.glibc_need and version_of(plan.glibc_need.version) > version_of(own_glibc()):
+        return _cannot_run(plan.glibc_need)
+    return None
+
+
+def _cannot_run(need: GlibcNeed) -> str:
+    return (
+        f"environment: the package {need.package} cannot run on this node ({own_platform()}), because {need.library} "
+        f"needs {need.version}. Give `environment` a requirements file, or build the environment on the machine that "
+        "submits the job."
+    )
+
+
+def platforms_in(wheel_file: str) -> list[str]:
+    """Empty for a wheel that runs anywhere."""
+    tags = re.findall(r"^Tag: \S+-(\S+)", wheel_file, re.MULTILINE)
+    return ".".join(tags).split(".") if tags and "any" not in tags else []
+
+
+def libraries_in(record_file: str) -> list[str]:
+    return [row[0] for row in csv.reader(record_file.splitlines()) if row and _NATIVE.fullmatch(row[0])]
+
+
+def may_need_newer_glibc(tags: list[str]) -> bool:
+    return bool(tags) and not any((needed := _glibc_of(tag)) and needed <= version_of(own_glibc()) for tag in tags)
+
+
+def files_outside(site_packages: Path) -> Iterator[tuple[str, Path]]:
+    """What wheels have put elsewhere in their prefix, as mkl does into lib/, by its name there. No headers."""
+    for record in sorted(site_packages.glob("*.dist-info/RECORD")):
+        for row in csv.reader(re.findall(r'(?m)^"?\.\./.*', record.read_text(errors="replace"))):
+            name = os.path.relpath(path := site_packages / row[0], site_packages.parents[2])
+            if not name.startswith(("../", "bin/", "include/")) and path.is_file():
+                yield name, path
 
 
 def _native_wheels(prefix: Path) -> Iterator[tuple[Path, list[str]]]:
     """Each one's .dist-info folder, and the platforms that it is tagged with."""
     for wheel in sorted(prefix.glob("lib/python3*/site-packages/*.dist-info/WHEEL")):
-        tags = re.findall(r"^Tag: \S+-(\S+)", wheel.read_text(errors="replace"), re.MULTILINE)
-        if tags and "any" not in tags:
-            yield wheel.parent, ".".join(tags).split(".")
+        if tags := platforms_in(wheel.read_text(errors="replace")):
+            yield wheel.parent, tags
 
 
 def _libraries(info: Path) -> list[str]:
-    lines = (info / "RECORD").read_text(errors="replace").splitlines() if (info / "RECORD").exists() else []
-    return [row[0] for row in csv.reader(lines) if row and _NATIVE.fullmatch(row[0])]
+    return libraries_in((info / "RECORD").read_text(errors="replace")) if (info / "RECORD").exists() else []
 
 
 def _glibc_of(tag: str) -> tuple[int, ...]:

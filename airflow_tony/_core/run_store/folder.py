@@ -1,5 +1,6 @@
 """Names, reads and writes the files of one run."""
 
+import copy
 import hashlib
 import re
 from typing import TypeVar
@@ -8,7 +9,7 @@ import msgspec
 
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._backends.storage.store import Entry
-from airflow_tony._core.run_store.plan import Plan
+from airflow_tony._core.run_store.plan import Plan, Task
 from airflow_tony._core.run_store.records import (
     EXPIRED,
     FORMAT,
@@ -20,6 +21,7 @@ from airflow_tony._core.run_store.records import (
     Submission,
     Success,
 )
+from airflow_tony._core.run_store.trials import Trials
 from airflow_tony._errors import BrokenOffError, TonyError
 
 _Record = TypeVar("_Record")
@@ -65,7 +67,19 @@ class RunFolder:
     def __init__(self, root: Location, name: str) -> None:
         self.name = name
         self.location = runs_folder(root) / name
+        self.whole = self  # for a trial, its study's folder
         self._claims = self.location / "claims"
+        self._label = ""
+
+    def of_trial(self, number: int, path: str) -> "RunFolder":
+        """A trial has checkpoints, notes and output of its own. It shares the claims, plans, logs and TensorBoard."""
+        trial = copy.copy(self)
+        trial.location, trial._label = self.location / path, f"trial-{number}."
+        return trial
+
+    def labelled(self, task: Task) -> Task:
+        """As the logs and TensorBoard name it."""
+        return Task(self._label + task.role, task.number)
 
     @property
     def key(self) -> str:
@@ -105,7 +119,7 @@ class RunFolder:
         return self.plan_named(claim.plan)
 
     def plan_named(self, digest: str) -> Plan:
-        file = self.location / f"plans/{digest}.json"
+        file = self.whole.location / f"plans/{digest}.json"
         plan = read_record(file, Plan)
         if plan is None:
             raise DamagedRecordError(f"{file} is missing.")
@@ -202,6 +216,17 @@ class RunFolder:
             ):
                 return epoch, state
         return None
+
+    def write_trials(self, epoch: Epoch, trials: Trials) -> None:
+        write_record(self.epoch_folder(epoch) / "trials.json", trials)
+
+    def trials(self, first_claim: int, last_claim: int) -> Trials:
+        for epoch in reversed(self.epochs()):
+            if first_claim <= epoch.claim <= last_claim and (
+                found := read_record(self.epoch_folder(epoch) / "trials.json", Trials)
+            ):
+                return found
+        return Trials()
 
     def record_success(self, success: Success) -> None:
         write_record(self.location / "last-success.json", success)

@@ -46,6 +46,12 @@ def stored_event(text: str, kind: EventKind, origin: str) -> bytes:
     return (f"{text}\n" if kind == "note" else f"{kind}\t{origin}\t{text}\n").encode(errors="replace")
 
 
+def names_of(source: str) -> set[str]:
+    """All that select a log: `trial-7.worker:0` is one of `trial-7`, of `worker:0` and of `worker` too."""
+    trial, _, task = source.rpartition(".")
+    return {source, trial, task, task.partition(":")[0]} - {""}
+
+
 def left_out(size: int) -> str:
     return f"[tony] {size:,} bytes are left out here, because the log has outgrown its share of max_log_size."
 
@@ -66,8 +72,8 @@ class LogWriter:
         """Half of `most_bytes` is for the log's start, and half for its end."""
         self._mask = mask or Mask()
         self._source = source
-        self._logs = folder.epoch_folder(epoch) / "logs"
-        self._stem = f"{start:04}.{task.file_name if task else 'events'}"
+        self._logs = folder.whole.epoch_folder(epoch) / "logs"
+        self._stem = f"{start:04}.{folder.labelled(task).file_name if task else 'events'}"
         self._half = most_bytes // 2
         self._sent = self._failed_appends = 0
         self._segment: Location | None = None
@@ -158,6 +164,11 @@ class LogReader:
         self._partial: dict[str, bytes] = {}
         self._is_in_mid_line: set[str] = set()
         self.skipped_bytes = 0
+        self.only_start: tuple[Epoch, int] | None = None
+
+    def starts(self) -> list[tuple[Epoch, int]]:
+        """Those in which the sources have written, the earliest first."""
+        return list(dict.fromkeys((stream.epoch, stream.start) for stream in self._segments()))
 
     @property
     def position(self) -> dict[str, int]:
@@ -190,7 +201,9 @@ class LogReader:
             for entry in logs.entries() if epoch.claim >= self._first_claim else []:
                 if match := _SEGMENT.fullmatch(entry.name):
                     stream = _Stream(epoch, int(match[1]), match[2] is None, Task(match[2] or "", int(match[3] or 0)))
-                    if not self._sources or self._sources & {stream.source, stream.task.role}:
+                    if self.only_start not in (None, (epoch, stream.start)):
+                        continue
+                    if not self._sources or self._sources & names_of(stream.source):
                         streams[stream].append(_Segment(int(match[4]), int(match[4]) + entry.size, logs / entry.name))
         return {stream: sorted(streams[stream], key=lambda segment: segment.begin) for stream in sorted(streams)}
 

@@ -22,7 +22,7 @@ def kept_working_files(folder: RunFolder, epoch: Epoch) -> Location:
 
 
 def task_tensorboard(folder: RunFolder, generation: int, task: Task) -> Location:
-    return run_tensorboard(folder, generation) / task.file_name
+    return run_tensorboard(folder.whole, generation) / folder.labelled(task).file_name
 
 
 def run_tensorboard(folder: RunFolder, generation: int) -> Location:

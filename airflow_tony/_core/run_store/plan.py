@@ -2,11 +2,12 @@
 
 import hashlib
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from airflow_tony._core.run_store.records import Checkpoint
+from airflow_tony._core.run_store.records import Checkpoint, Parameter
 
 InputMode = Literal["copy", "share", "stream", "follow", "feed"]
 LIVE_MODES = ("follow", "feed")  # their rows come while the job runs
@@ -65,13 +66,37 @@ class RolePlan(Struct, frozen=True):
     depends_on: list[str] = []
     timeout_seconds: float | None = None
     cutoff: CutoffPlan | None = None
+    min_instances: int | None = None  # of an elastic role, whose `instances` are the most
 
 
-class InputFile(Struct, frozen=True):
-    name: str  # relative to the input
+class InputFile(Struct, frozen=True, omit_defaults=True):
+    name: str  # relative to the input, and unique in it
     uri: str
     size: int
-    modified_ms: int | None  # None where the URI names the content, which then cannot change
+    modified_ms: int | None  # None where it cannot change: a bundle, or a file of an Iceberg or Delta table
+    # The rest is only for the files of a table.
+    format: str | None = None
+    partition: dict[str, str | None] = {}  # the value of a column in every row, as text that Arrow casts to its type
+    deleted: str | None = None  # base64 of zlib of a bitmap, lowest bit first, in which a deleted row's bit is set
+
+
+class TableColumn(Struct, frozen=True, omit_defaults=True):
+    """How to find a column in a file: by `field_id` if both have ids, or else by one of `stored_as`, in any case."""
+
+    name: str
+    stored_as: list[str]
+    field_id: int | None = None
+    default: str | None = None  # where a file lacks the column, as text that Arrow casts to its type
+
+
+class TablePlan(Struct, frozen=True):
+    name: str  # as the job wrote it
+    kind: Literal["hive", "iceberg", "delta"]
+    snapshot: str  # Iceberg's snapshot id, Delta's version, or a digest of a Hive table's files
+    schema: str  # base64 of the serialized Arrow schema, with a field for each of `columns`
+    columns: list[TableColumn]
+    committed_ms: int | None = None  # of the snapshot
+    catalog: str | None = None  # the URI of the metastore or the REST catalog
 
 
 class InputPlan(Struct, frozen=True):
@@ -81,6 +106,16 @@ class InputPlan(Struct, frozen=True):
     files: list[InputFile]
     timeout_seconds: float | None = None  # for a feed to begin
     digest: str | None = None  # of the files' names and content, where the local cluster reads them in place
+    paths: list[str] = []  # where the input is a list of them. `uri` is then the first
+    table: TablePlan | None = None  # `uri` is then its location
+    where: str | None = None  # as the job wrote it
+    row_filter: list[Any] | None = None  # what is left of `where` for the rows, as `_backends.row_filter` takes it
+
+    @property
+    def uris(self) -> list[str]:
+        """At least one on each file system that it reads."""
+        files = self.files if self.table or self.paths else []
+        return [self.uri, *{tuple(file.uri.split("/", 3)[:3]): file.uri for file in files}.values()]
 
 
 class Policy(Struct, frozen=True):
@@ -110,6 +145,33 @@ class Threshold(Struct, frozen=True):
     value: float
 
 
+class ComparePlan(Struct, frozen=True):
+    data: str  # the name of an input
+    label: str
+    margins: dict[str, float]  # by metric
+    slices: list[str]
+    slice_margins: dict[str, float]
+    min_slice_rows: int
+    output: str | None = None
+    columns: list[str] | None = None
+    read: dict[str, Any] = {}  # as the arguments of training.dataset
+
+
+class PublishPolicy(Struct, frozen=True):
+    compare: ComparePlan | None = None
+    require_approval: bool = False
+    sweep: str | None = None
+    best_by: str | None = None
+    keep_versions: int | None = None
+
+
+class AirflowRun(Struct, frozen=True):
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+
+
 class Origin(Struct, frozen=True):
     """What `start_from` was resolved to. A model travels as an input; a checkpoint is restored from its run."""
 
@@ -118,11 +180,55 @@ class Origin(Struct, frozen=True):
     checkpoint: Checkpoint | None = None
 
 
+class OutputTable(Struct, frozen=True):
+    name: str  # as the job wrote it
+    kind: Literal["hive", "iceberg", "delta"]
+    location: str
+    partition: dict[str, str]
+    schema: str  # base64 of the serialized Arrow schema of its files
+    given_catalog: str | None = None
+    catalog: str | None = None  # the URI of the metastore or the REST catalog
+
+
 class Scores(Struct, frozen=True):
     """Where a scoring job's parts go."""
 
     uri: str
     overwrite: bool = False
+    table: OutputTable | None = None  # `uri` is then its partition's folder
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether a table's log says which files count. Earlier ones must then stay, for earlier snapshots."""
+        return bool(self.table and self.table.kind != "hive")
+
+
+class RangePlan(Struct, frozen=True):
+    low: int | float
+    high: int | float
+    log: bool = False
+    step: int | float | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return all(isinstance(each, int) for each in (self.low, self.high, self.step or 1))
+
+
+class StudyPlan(Struct, frozen=True):
+    parameters: dict[str, RangePlan | list[Parameter]]
+    metric: str
+    maximizes: bool
+    trials: int
+    parallel: int = 1
+    sampler: str = "tpe"
+    prune_after: int | None = None  # reports of the metric. None turns pruning off
+    library: str | None = None  # the URI of an archive with Optuna, for the coordinator alone
+
+
+class GlibcNeed(Struct, frozen=True):
+    package: str
+    library: str
+    version: str  # as in GLIBC_2.38
 
 
 class Plan(Struct, frozen=True):
@@ -135,6 +241,7 @@ class Plan(Struct, frozen=True):
     runtime: str | None = None
     python: str | None = None
     runtime_python: str | None = None
+    glibc_need: GlibcNeed | None = None  # the environment's, if the submitter's glibc does not meet it
     queue: str | None = None
     tags: list[str] = []
     data_date: datetime | None = None
@@ -142,8 +249,11 @@ class Plan(Struct, frozen=True):
     origin: Origin | None = None
     thresholds: list[Threshold] = []
     publish_to: str | None = None
+    publishing: PublishPolicy = PublishPolicy()
+    airflow: AirflowRun | None = None  # the task instance that submitted it
     group: str | None = None
     scores: Scores | None = None
+    study: StudyPlan | None = None
     secrets: dict[str, str] = {}  # where each comes from, and never its value
     framework: str = "tensorflow"  # one of ours, or a package's module:function
     listeners: list[str] = []
@@ -161,17 +271,19 @@ class Plan(Struct, frozen=True):
     @property
     def bundles(self) -> frozenset[str]:
         """The names that it needs in the bundles folder."""
-        inputs = (file.uri for each in self.inputs.values() for file in each.files if file.modified_ms is None)
+        listed = (each for each in self.inputs.values() if not each.table)
+        inputs = (file.uri for each in listed for file in each.files if file.modified_ms is None)
         files = (role.files for role in self.roles.values())
         links = (link.uri for link in self._links if link.modified_ms is None)
-        uris = (self.code, self.environment, self.runtime, self.extensions, *files, *links, *inputs)
+        library = self.study and self.study.library
+        uris = (self.code, self.environment, self.runtime, self.extensions, library, *files, *links, *inputs)
         return frozenset(uri.rpartition("/")[2] for uri in (*uris, *self.reservations.values()) if uri)
 
     @property
     def uris(self) -> list[str]:
         """At least one on each file system that it names."""
         ends = (self.origin and self.origin.uri, self.scores and self.scores.uri, self.publish_to)
-        read = [each.uri for each in self.inputs.values()] + [link.uri for link in self._links]
+        read = [uri for each in self.inputs.values() for uri in each.uris] + [link.uri for link in self._links]
         named = (self.environment, self.tensorboard_dir, *read, *ends, *self.file_systems)
         return [uri for uri in named if isinstance(uri, str)]
 
@@ -182,6 +294,15 @@ class Plan(Struct, frozen=True):
     @property
     def tasks(self) -> list[Task]:
         return [Task(name, number) for name, role in self.roles.items() for number in range(role.instances)]
+
+    @property
+    def elastic_role(self) -> str | None:
+        return next((name for name, role in self.roles.items() if role.min_instances), None)
+
+    def resized(self, instances: int) -> "Plan":
+        """As it is for one start of an elastic job."""
+        roles = {name: replace(r, instances=instances) if r.min_instances else r for name, r in self.roles.items()}
+        return replace(self, roles=roles)
 
     @property
     def fences_ports(self) -> bool:

@@ -10,7 +10,10 @@ FORMAT = 1
 RunState = Literal["pending", "running", "succeeded", "failed", "killed", "lost"]
 TaskState = Literal["pending", "starting", "running", "succeeded", "failed", "stopped", "lost"]
 MarkKind = Literal["try", "start", "restart", "checkpoint", "note", "end"]
+Verdict = Literal["published", "backfill", "refused", "held", "outranked"]
 EventKind = Literal["note", "start", "restart", "stop"]
+Parameter = bool | int | float | str
+Parameters = dict[str, Parameter]
 ENDED: tuple[RunState, ...] = ("succeeded", "failed", "killed", "lost")
 EXPIRED = "token_expiry"
 FEED_FAILED = "feed"
@@ -18,6 +21,7 @@ LEASE_EXPIRED = "lease_expired"
 ENDING_BY_STOP_KIND: dict[str, RunState] = {
     "killed": "killed",
     "timeout": "failed",
+    "bad_input": "failed",
     "lost": "lost",
     EXPIRED: "lost",
     FEED_FAILED: "failed",
@@ -120,6 +124,14 @@ class TaskStatus(Struct, frozen=True):
     step: int | None = None
 
 
+class GangSize(Struct, frozen=True):
+    """How many tasks an elastic role has had from a start on."""
+
+    instances: int
+    step: int | None  # of the checkpoint that the start began from
+    seconds: float  # since the try began
+
+
 class Peak(Struct, frozen=True):
     """The most that a task was seen to use."""
 
@@ -146,6 +158,16 @@ class CheckpointSuspicion(Struct, frozen=True):
     is_avoided: bool = False
 
 
+class StudySummary(Struct, frozen=True):
+    trials: int  # that are planned. The next three have ended
+    succeeded: int
+    pruned: int
+    failed: int
+    best: int | None = None  # the number of the best trial so far, whose are the other two
+    value: float | None = None
+    parameters: Parameters = {}
+
+
 class State(Struct, frozen=True):
     """What the coordinator last knew. An ended `state` is its verdict."""
 
@@ -163,10 +185,15 @@ class State(Struct, frozen=True):
     suspicion: CheckpointSuspicion = field(default=CheckpointSuspicion(), name="doubt")
     started_from: str | None = None  # these two are URIs
     published: str | None = None
+    model: str | None = None  # its URI in `publish_to`, whatever the verdict on it
+    verdict: Verdict | None = None
+    verdict_reason: str | None = None
     tensorboard: str | None = None  # a URL, while the run lasts
     is_hopeless: bool = False  # the same plan would fail in the same way
     peaks: dict[str, Peak] = {}  # by task, in the verdict
     awaits_containers: bool = False  # in the verdict: it did when it failed
+    study: StudySummary | None = None
+    sizes: list[GangSize] = []
 
     def failed(self, kind: str, message: str) -> "State":
         return replace(self, state="failed", failure=Failure(None, kind, message))

@@ -2,9 +2,15 @@
 
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.run_store.folder import RunFolder
+from airflow_tony._core.run_store.plan import Scores
 from airflow_tony._errors import InputError
 
+COMMIT_PREFIX = "tony-scores-"  # of a folder in a partition of an Iceberg or Delta table
 _MARKER = "_TONY_SCORES"  # Spark and Hive pass over names that begin with _ or a dot
+
+
+def output_of(scores: Scores, claim_id: str) -> str:
+    return f"{scores.uri}/{COMMIT_PREFIX}{claim_id}" if scores.is_logged else scores.uri
 
 
 class ScoresFolder:
@@ -23,6 +29,9 @@ class ScoresFolder:
             (self.parts / "_SUCCESS").create([b""])
             replaced = self._output.parent / f"{self._prefix}replaced"
             while not self.parts.place_at(self._output):
+                if not self._output.store.can_rename:  # its _SUCCESS goes first, and the new one comes last
+                    self._output.delete()
+                    continue
                 replaced.delete()
                 self._output.place_at(replaced)
         for entry in self._output.parent.entries():  # also the parts of tries that were given up
@@ -31,6 +40,8 @@ class ScoresFolder:
 
 
 def check_replaceable(output: Location, overwrite: bool) -> None:
+    if not output.name:
+        raise InputError(f"{output} is the top of a file system, which cannot be replaced. Name a folder in it.")
     names = [entry.name for entry in output.entries()]
     if names and _MARKER not in names and not overwrite:
         raise InputError(

@@ -39,7 +39,6 @@ def start(
     command = [
         str(java_home / "bin" / "java"),
         *layout.java_options,
-        *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),  # a quarter of a daemon's start
         "-Dzookeeper.sasl.client=false",
         "-Xmx768m",
         "-Djava.net.preferIPv4Stack=true",

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import msgspec
 
+from airflow_tony._backends.clusters.yarn.master import QUICK_START
+
 HADOOP_VERSION = "3.5.0"
 LOOPBACK = "127.0.0.1"
-_JAVA_OPTIONS = ("--add-opens=java.base/java.lang=ALL-UNNAMED", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+_JAVA_OPTIONS = ("--add-opens=java.base/java.lang=ALL-UNNAMED", *QUICK_START)
 
 
 class Mode(msgspec.Struct, frozen=True):

@@ -105,7 +105,6 @@ def _plain_settings(layout: SandboxLayout, host: str, address: modes.Address) ->
                 f"yarn.resourcemanager.monitor.capacity.preemption.{name}": value
                 for name, value in (
                     ("monitoring_interval", 1000),
-                    ("max_wait_before_kill", 1000),
                     ("total_preemption_per_round", 1),
                     ("natural_termination_factor", 1),
                 )

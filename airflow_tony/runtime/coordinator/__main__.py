@@ -16,6 +16,7 @@ from airflow_tony._errors import TonyError
 from airflow_tony.runtime.coordinator.policy.state_machine import InheritedState
 from airflow_tony.runtime.coordinator.recorder import Recorder
 from airflow_tony.runtime.coordinator.service import Service, SupersededError
+from airflow_tony.runtime.coordinator.study import StudyService
 from airflow_tony.runtime.startup import StartupConfig
 from airflow_tony.runtime.supervisor import FAILED_STATUS, MASTER_LOST_STATUS, SupervisorLink
 
@@ -28,9 +29,8 @@ def _inherited_state(folder: RunFolder, claim: Claim, checkpoints: list[Checkpoi
     if epoch is None or state is None:
         return InheritedState(checkpoints, seconds_used=used)
     if epoch.claim == claim.number:
-        return InheritedState(
-            checkpoints, state.restarts + (state.state == "running"), state.restarts_used, state.suspicion, used
-        )
+        restarts = state.restarts + (state.state == "running")
+        return InheritedState(checkpoints, restarts, state.restarts_used, state.suspicion, used, state.sizes)
     # A person who runs it again may have fixed the cause. An automatic retry has not.
     before = folder.claim(epoch.claim)
     is_retry = before is not None and claim.request is not None and before.request == claim.request
@@ -60,7 +60,7 @@ def _coordinate(startup: StartupConfig, containers: Containers, supervisor: Supe
         recorder.say(epoch.takeover, 0, "restart")
     checkpoints = recorder.open()
     inherited = retry_outages(lambda: _inherited_state(folder, claim, checkpoints))
-    service = Service(startup, claim, epoch, plan, containers, recorder, inherited)
+    service = (StudyService if plan.study else Service)(startup, claim, epoch, plan, containers, recorder, inherited)
     # Not asyncio.run, which would wait for threads that an outage has blocked.
     return asyncio.new_event_loop().run_until_complete(service.run())
 

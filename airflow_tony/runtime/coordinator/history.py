@@ -8,6 +8,7 @@ from airflow_tony._core.run_store.history import History, TaskResources, Timelin
 from airflow_tony._core.run_store.plan import Task
 from airflow_tony._core.run_store.records import MarkKind, Peak
 from airflow_tony.runtime import protocol
+from airflow_tony.runtime.coordinator.pace import PaceMeter
 
 _MOST_CURVES = 24
 _MOST_MARKS_OF_A_KIND = 200
@@ -37,12 +38,12 @@ class _UsageStats:
     samples: int = 0
     summed_cores: float = 0.0
 
-    def vitals(self, now: float) -> TaskResources:
+    def vitals(self, now: float, speed: float | None) -> TaskResources:
         silence = round(now - self.heard_at, 1)
         if not self.usage:
-            return TaskResources(silence)
+            return TaskResources(silence, steps_per_second=speed)
         mean = round(self.summed_cores / self.samples, 2)
-        return TaskResources(silence, self.usage.memory_mib, self.peaks["memory_mib"], self.usage.cores, mean)
+        return TaskResources(silence, self.usage.memory_mib, self.peaks["memory_mib"], self.usage.cores, mean, speed)
 
     def take(self, usage: protocol.Usage) -> None:
         self.usage, self.samples, self.summed_cores = usage, self.samples + 1, self.summed_cores + usage.cores
@@ -52,7 +53,8 @@ class _UsageStats:
 
 
 class HistoryBuilder:
-    def __init__(self, chief: Task, claimed_at: float) -> None:
+    def __init__(self, chief: Task, claimed_at: float, began_at: float | None = None) -> None:
+        self.pace = PaceMeter(chief, claimed_at if began_at is None else began_at)
         self._chief = chief
         self._claimed_at = claimed_at
         self._marks: dict[MarkKind, list[TimelineMark]] = {}
@@ -61,6 +63,8 @@ class HistoryBuilder:
         self._stats: dict[Task, _UsageStats] = {}
 
     def mark(self, kind: MarkKind, text: str, now: float) -> None:
+        if kind == "start":
+            self.pace.note_launch(now)
         marks = self._marks.setdefault(kind, [])
         marks.append(TimelineMark(round(now - self._claimed_at, 2), kind, text[:_LONGEST_TEXT]))
         if len(marks) > _MOST_MARKS_OF_A_KIND:
@@ -71,7 +75,8 @@ class HistoryBuilder:
         stats.heard_at = now
         if isinstance(report, protocol.Usage):
             stats.take(report)
-        elif isinstance(report, protocol.Heartbeat) and (task == self._chief or task.role == "evaluator"):
+        elif isinstance(report, protocol.Heartbeat):
+            self.pace.receive(task, report, now)
             for name, points in report.points.items():
                 if curve := self._curve_of(task, name):
                     curve.add(report, points)
@@ -80,14 +85,29 @@ class HistoryBuilder:
         return History(
             sorted((mark for marks in self._marks.values() for mark in marks), key=lambda mark: mark.seconds),
             {name: list(curve.points) for name, curve in self._curves.items()},
-            {str(task): stats.vitals(now) for task, stats in self._stats.items()},
+            {str(task): stats.vitals(now, self.pace.steps_per_second(task)) for task, stats in self._stats.items()},
+            progress=self.pace.progress(now),
+            time_spent=self.pace.time_spent(now),
         )
 
     def peaks(self) -> dict[str, Peak]:
         return {str(task): Peak(**stats.peaks) for task, stats in self._stats.items() if stats.peaks}
 
     def _curve_of(self, task: Task, metric: str) -> _Curve | None:
-        if len(self._curves) < _MOST_CURVES:
-            name = metric if self._reporters.setdefault(metric, task) == task else f"{metric} ({task})"
-            return self._curves.setdefault(name, _Curve())
-        return self._curves.get(metric if self._reporters.get(metric) == task else f"{metric} ({task})")
+        """A metric's curve is the chief's, or else that of the first task with it. An evaluator keeps its own too."""
+        reporter = self._reporters.get(metric)
+        if reporter and self._rank(task) < self._rank(reporter):
+            displaced = self._curves.pop(metric)
+            if reporter.role == "evaluator":
+                self._curves[f"{metric} ({reporter})"] = displaced
+            self._curves[metric], self._reporters[metric] = _Curve(), task
+        elif reporter and reporter != task:
+            if task.role != "evaluator":
+                return None
+            metric = f"{metric} ({task})"
+        if metric not in self._curves and len(self._curves) < _MOST_CURVES:
+            self._curves[metric], self._reporters[metric] = _Curve(), task
+        return self._curves.get(metric)
+
+    def _rank(self, task: Task) -> tuple[bool, bool, Task]:
+        return task != self._chief, task.role == "evaluator", task

@@ -88,10 +88,13 @@ class Recorder:
         """The verdict is written last, so whoever reads it finds the output and every event in place."""
         if state.state == "succeeded":
             try:
-                output = retry_outages(lambda: assemble_output(self._folder, self._epoch, finish.outputs))
+                output = state.output or retry_outages(
+                    lambda: assemble_output(self._folder, self._epoch, finish.outputs)
+                )
                 if retry_outages((aside := kept_working_files(self._folder, self._epoch)).stat):
                     text = f"The other files that the chief wrote in its working directory are kept in {aside}"
                     self.say(text, max(finish.outputs.values()))
+                await_history()  # it holds the containers' time, for the provenance
                 state = publisher.deliver(replace(state, output=output), self._folder.location / output)
                 if state.state == "succeeded":
                     retry_outages(lambda: self._folder.record_success(Success(str(self._epoch), output)))

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import traceback
-from pathlib import Path
 
 from airflow_tony.runtime import protocol
 from airflow_tony.runtime.connection import (
@@ -13,15 +12,14 @@ from airflow_tony.runtime.connection import (
     GREETING_SECONDS,
     Assignment,
     Connection,
-    tls_context,
+    executors_tls_context,
 )
 from airflow_tony.runtime.executor.process.tree import adopt_orphans, kill_descendants
 from airflow_tony.runtime.executor.runner import OrderRunner
 
 
 async def _serve() -> None:
-    tls = tls_context(Path(os.environ["TONY_CERTIFICATE"]), Path(os.environ["TONY_KEY"]), server=False)
-    connection = await Connection.open(os.environ["TONY_COORDINATOR"], tls)
+    connection = await Connection.open(os.environ["TONY_COORDINATOR"], executors_tls_context(server=False))
     connection.send(protocol.Hello(os.environ["TONY_CONTAINER"], os.environ["TONY_HOST"]))
     loop = asyncio.get_running_loop()
 

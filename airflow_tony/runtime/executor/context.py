@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from airflow_tony._core.run_store.folder import RunFolder
 from airflow_tony._core.run_store.masking import Mask
 from airflow_tony._core.run_store.records import Failure
 from airflow_tony._errors import InputError, RefusedError, TonyError
+from airflow_tony._host import listen_address, reserve_port
 from airflow_tony.runtime import protocol
 from airflow_tony.runtime.connection import Assignment
 from airflow_tony.runtime.executor.ports.fence import PortFence
@@ -32,9 +34,13 @@ class ExecutorContext:
     send: Callable[[protocol.Report], None]
     mask: Mask
     fence: PortFence = field(default_factory=PortFence)
+    trial: protocol.TrialOrder | None = None  # in a study. `folder` is then the trial's
 
     def helper_pids(self) -> list[int]:
         return [pid for pid in (self.guard.pid, self.starter.standby_pid, self.board and self.board.pid) if pid]
+
+    def reserve_port(self) -> socket.socket:
+        return reserve_port(listen_address(os.environ["TONY_HOST"]), within=self.assignment.address.ports)
 
     def fail(self, start: int, error: Exception) -> None:
         if isinstance(error, shutil.Error) and isinstance(error.args[0], list):  # one for each file of a tree

@@ -1,12 +1,10 @@
 """One start of the task: from its folders' reset to the last upload."""
 
 import errno
-import os
 import signal
-import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Literal
 
@@ -18,29 +16,27 @@ from airflow_tony._core.run_store.logs import LogWriter
 from airflow_tony._core.run_store.outputs import task_tensorboard
 from airflow_tony._core.run_store.records import Manifest
 from airflow_tony._errors import TonyError
-from airflow_tony._host import listen_address, own_platform, reserve_port
+from airflow_tony._host import own_platform
 from airflow_tony.runtime import protocol
 from airflow_tony.runtime.executor.checkpoints.evaluator_download import EvaluatorDownloader
+from airflow_tony.runtime.executor.checkpoints.peers import PeerServer
 from airflow_tony.runtime.executor.checkpoints.upload import Uploader
 from airflow_tony.runtime.executor.checkpoints.upload_queue import UploadQueue
 from airflow_tony.runtime.executor.checkpoints.watch import CheckpointWatch
 from airflow_tony.runtime.executor.context import ExecutorContext
 from airflow_tony.runtime.executor.periodic import BackgroundLoops
 from airflow_tony.runtime.executor.process.activity import ActivityMeter
+from airflow_tony.runtime.executor.process.comparison import check_comparison, spawn_comparison
 from airflow_tony.runtime.executor.process.ending import EndingFile
 from airflow_tony.runtime.executor.process.resources import UsageMeter, is_disk_full, kernel_memory_kills
-from airflow_tony.runtime.executor.process.seeds import seed_variables
 from airflow_tony.runtime.executor.process.task_log import TaskLogFile
 from airflow_tony.runtime.executor.process.tree import ProcessTree, Saves
 from airflow_tony.runtime.executor.script.handler import ScriptHandler
 from airflow_tony.runtime.executor.script.progress import Progress
 from airflow_tony.runtime.executor.script.server import ScriptServer
+from airflow_tony.runtime.executor.variables import Ports, is_fenced, start_command, start_variables
 from airflow_tony.runtime.executor.workspace.folder_mirror import FolderMirror
 from airflow_tony.runtime.executor.workspace.outputs import upload_outputs
-from airflow_tony.runtime.frameworks import serves_tensorboard, task_variables
-from airflow_tony.runtime.launcher.ending import VARIABLE as ENDING_VARIABLE
-from airflow_tony.runtime.launcher.ports import VARIABLE as FENCED_PORT_VARIABLE
-from airflow_tony.training._protocol import SOCKET_VARIABLE
 
 _OFFER_POLL_SECONDS = 0.1
 _UPLOAD_RETRY_SECONDS = 2.0
@@ -57,22 +53,29 @@ _PORT_IS_HELD = (
 
 class Start:
     def __init__(
-        self, number: int, context: ExecutorContext, restored: Manifest | None, in_folder: Manifest | None
+        self,
+        number: int,
+        context: ExecutorContext,
+        restored: Manifest | None,
+        in_folder: Manifest | None,
+        server: PeerServer | None,
     ) -> None:
         """`in_folder` is the run's own checkpoint that was `restored`, or else the one that it starts from."""
         self.number = number
         self._context = context
         self._ports = ExitStack()
-        self.port, self._tensorboard_port = self._reserve_port(), self._reserve_port()
+        self.port = self._reserve_port()
+        # The server is done by the launch, so its port can be the script's next, and a port_range needs no more.
+        self._tensorboard_port = self._ports.enter_context(closing(server)).port if server else self._reserve_port()
         # With parameter servers and no role named chief, the first worker runs the chief's server beside its own.
         plan, is_chief = context.assignment.plan, context.assignment.is_chief
         has_two_servers = is_chief and "ps" in plan.roles and "chief" not in plan.roles
         self._spare_port = self._reserve_port() if has_two_servers else None
-        self._is_fenced = plan.fences_ports and sys.platform == "linux"
+        self._is_fenced = is_fenced(context)
         self._log = TaskLogFile(context.workspace.logs / f"task-{number}.log", context.mask)
         self._ending = EndingFile(context.workspace.ending, context.mask)
         self._downloader = EvaluatorDownloader(context, restored, self._log)
-        self._progress = Progress(has_curves=is_chief or context.assignment.task.role == "evaluator")
+        self._progress = Progress()
         self._handler = ScriptHandler(context, number, self._downloader, self._progress)
         self._server = ScriptServer(context.workspace.socket_path(), self._handler.answer)
         self._woken = threading.Event()
@@ -84,13 +87,14 @@ class Start:
         self._last_sign: tuple[object, float] = (None, 0.0)
 
     def _reserve_port(self) -> int:
-        held = reserve_port(listen_address(os.environ["TONY_HOST"]), within=self._context.assignment.address.ports)
-        return int(self._ports.enter_context(held).getsockname()[1])
+        return int(self._ports.enter_context(self._context.reserve_port()).getsockname()[1])
 
     def heartbeat(self) -> protocol.Heartbeat:
         """Each point of a curve is handed out once, so the result must be sent."""
         points = self._progress.take_points()  # first, so that the step is no older than they are
-        return replace(self._progress_report(), points=points)
+        pace, saves = self._progress.pace, self._progress.saves_when_stopped
+        report, has_standby = self._progress_report(), self._context.starter.has_standby
+        return replace(report, points=points, pace=pace, saves_when_stopped=saves, has_standby=has_standby)
 
     def _progress_report(self) -> protocol.Heartbeat:
         activity = self._log.own_bytes() + (self._checkpoints.saves if self._checkpoints else 0)
@@ -131,6 +135,9 @@ class Start:
             self._log.note(
                 "The role asks for GPUs, but neither nvidia-smi nor CUDA_VISIBLE_DEVICES shows any on this node."
             )
+        compares = context.assignment.is_chief and context.assignment.plan.publishing.compare
+        if compares and not (launch.restarts or self._restored or (context.trial and context.trial.number > 1)):
+            check_comparison(context.assignment.plan, workspace, self._variables(launch), self._log.path, self._woken)
         if not context.assignment.role.runs_alone:
             self._watch_checkpoints()
         memory_kills = kernel_memory_kills()
@@ -138,7 +145,8 @@ class Start:
         for port in filter(None, (self.port, self._spare_port)) if self._is_fenced else ():
             context.fence.protect(port)
         try:
-            root = context.starter.start(self._variables(launch), self._log, launch.may_be_warm, self._woken.is_set)
+            command, variables = start_command(context), self._variables(launch)
+            root = context.starter.start(command, variables, self._log, launch.may_be_warm, self._woken.is_set)
         except OSError as error:
             if is_disk_full(workspace.container):
                 raise
@@ -155,7 +163,10 @@ class Start:
         event_files = task_tensorboard(context.folder, context.assignment.generation, task)
         mirror = partial(self._mirror, FolderMirror(workspace.tensorboard, event_files))
         watching, sending = (BackgroundLoops(partial(context.fail, self.number)) for _ in range(2))
-        watching.repeat(lambda: context.starter.prepare_standby(self._progress.step is not None), _STANDBY_POLL_SECONDS)
+        is_trial = context.trial is not None  # the next trial will need a standby for sure
+        watching.repeat(
+            lambda: context.starter.prepare_standby(is_trial or self._progress.step is not None), _STANDBY_POLL_SECONDS
+        )
         watching.repeat(partial(self._check_health, tree), _HEALTH_POLL_SECONDS, tree.reap_orphans)
         meters = UsageMeter(), ActivityMeter(context.assignment.plan.policy.idle_seconds)
         watching.repeat(partial(self._report_usage, tree, *meters), _USAGE_POLL_SECONDS)
@@ -170,10 +181,12 @@ class Start:
             watching.repeat(poll, self._checkpoints.pause_seconds)
             sending.repeat(uploads.upload_due, _UPLOAD_RETRY_SECONDS, uploads.upload_rest, uploads.wakeup)
         try:
+            if compares:
+                waiter = self._compare_after(tree, waiter, launch)
             succeeded, is_whole = self._await_end(tree, waiter, memory_kills)
             context.guard.watch(None)
             watching.end()
-            if not succeeded:
+            if is_trial or not succeeded:
                 context.starter.prepare_standby(True)
             if self._checkpoints:
                 self._checkpoints.finish(has_succeeded=succeeded, is_orderly=is_whole)
@@ -190,6 +203,32 @@ class Start:
     def _wake_at_exit(self, tree: ProcessTree) -> None:
         tree.wait()
         self._woken.set()
+
+    def _compare_after(self, tree: ProcessTree, waiter: threading.Thread, launch: protocol.Launch) -> threading.Thread:
+        """Once the script has succeeded, the comparison takes its place as the task's process."""
+        self._woken.wait()
+        if tree.status != 0 or self._cannot_win():
+            return waiter
+        waiter.join()
+        tree.stop(_LEFTOVERS_GRACE_SECONDS, Saves(self._saves(tree).open_files), lambda _: None)
+        self._woken.clear()
+        if self._stop:
+            self._woken.set()
+        plan, workspace = self._context.assignment.plan, self._context.workspace
+        self._comparison = spawn_comparison(plan, workspace, self._variables(launch), self._log.path)
+        tree.root, tree.status = self._comparison.pid, None
+        self._context.guard.watch(tree.root)
+        waiter = threading.Thread(target=self._wake_at_exit, args=(tree,), daemon=True)
+        waiter.start()
+        return waiter
+
+    def _cannot_win(self) -> bool:
+        """Whether this is a trial that has done worse than an earlier one."""
+        study, trial = self._context.assignment.plan.study, self._context.trial
+        value = self._progress.metrics.get(study.metric) if study else None
+        if not (study and trial) or value is None or trial.best_value is None:
+            return False
+        return value < trial.best_value if study.maximizes else value > trial.best_value
 
     def _await_end(self, tree: ProcessTree, waiter: threading.Thread, memory_kills: int) -> tuple[bool, bool]:
         """Returns whether the task succeeded, and whether its checkpoint folder can be trusted."""
@@ -265,19 +304,8 @@ class Start:
         self._context.send(protocol.Failed(self.number, failure))
 
     def _variables(self, launch: protocol.Launch) -> dict[str, str]:
-        assignment, workspace, folder = self._context.assignment, self._context.workspace, self._context.folder
-        plan, task = assignment.plan, assignment.task
-        return {
-            **workspace.variables,
-            **seed_variables(folder.name, assignment.generation, task, workspace.work, workspace.variables),
-            **task_variables(plan, task, launch.addresses, assignment.application_id, launch.restarts),
-            **({"TB_PORT": str(self._tensorboard_port)} if serves_tensorboard(plan, task) else {}),
-            **({"TF_GRPC_REUSE_PORT": "true", FENCED_PORT_VARIABLE: str(self.port)} if self._is_fenced else {}),
-            **({"TONY_SPARE_PORT": str(self._spare_port)} if self._spare_port else {}),
-            "TONY_RUN": folder.name,
-            SOCKET_VARIABLE: str(self._server.path),
-            ENDING_VARIABLE: str(self._ending.path),
-        }
+        ports = Ports(self.port, self._tensorboard_port, self._spare_port)
+        return start_variables(self._context, launch, ports, str(self._server.path))
 
     def _watch_checkpoints(self) -> None:
         context, workspace, assignment = self._context, self._context.workspace, self._context.assignment
@@ -285,7 +313,7 @@ class Start:
         writer = None if assignment.is_chief else str(assignment.task)
         restored, in_folder = (each.files if each else [] for each in (self._restored, self._in_folder))
         new_folder = partial(new_upload_folder, assignment.generation, assignment.epoch)
-        uploader = Uploader(folder, restored, writer, context.folder.location, new_folder, len(plan.tasks))
+        uploader = Uploader(folder, restored, writer, context.folder.location, new_folder)
         is_alone = sum(role.instances for role in plan.roles.values() if not role.runs_alone) == 1
         self._uploads = UploadQueue(self.number, writer, is_alone, uploader, context.send)
         is_explicit = writer is None and self._in_folder is not None and self._in_folder.explicit

@@ -16,6 +16,7 @@ from .library import LibraryFinder
 STACKS_SIGNAL = 23 if sys.platform == "linux" else 16  # SIGURG, which other processes ignore
 WORDS_VARIABLE = "TONY_LAUNCHER_WORDS"
 _interned: "list[str]" = []
+_quick_exits: "dict[int, int]" = {}  # by process, since a fork inherits this
 
 
 def begin() -> None:
@@ -31,14 +32,14 @@ def begin() -> None:
     observe, standby = os.environ.pop(OBSERVE_VARIABLE, None), os.environ.pop(STANDBY_VARIABLE, None)
     is_forkable = bool(observe or standby) and os.getsid(0) == os.getpid()
     if is_forkable:
-        _exit_quickly_after_an_exception()
+        _allow_quick_exits()
     # Without the variable, a Python that the script starts does not speak for it.
     if recorder := ending.EndingRecorder(path) if (path := os.environ.pop(ending.VARIABLE, None)) else None:
         recorder.install()
     if is_forkable and standby:
         from ..warm_start.standby import serve
 
-        serve(standby, on_fork=lambda: seeds.SEEDS.reseed(seeds.SEEDS.seed))
+        serve(standby, on_fork=lambda: seeds.SEEDS.reseed(os.environ.pop(seeds.VARIABLE, seeds.SEEDS.seed)))
     elif is_forkable and observe:
         from ..warm_start.observer import Observer
 
@@ -47,22 +48,26 @@ def begin() -> None:
         recorder.begin()
 
 
-def _exit_quickly_after_an_exception() -> None:
+def exit_quickly(status: int) -> None:
     """TensorFlow takes seconds to tear itself down, while the whole gang waits. Threads and atexit come first."""
-    original, crashed = sys.excepthook, []
+    _quick_exits[os.getpid()] = status
+
+
+def _allow_quick_exits() -> None:
+    original = sys.excepthook
 
     def hook(*details: object) -> None:
         original(*details)  # type: ignore[arg-type]
         if details[1] is getattr(sys, "last_value", None) and details[0] is not KeyboardInterrupt:
-            crashed.append(os.getpid())
+            exit_quickly(1)
 
     def leave() -> None:
-        if os.getpid() in crashed:
+        if status := _quick_exits.get(os.getpid()):
             try:
                 sys.stdout.flush()
                 sys.stderr.flush()
             finally:
-                os._exit(1)
+                os._exit(status)
 
     sys.excepthook = hook
     atexit.register(leave)

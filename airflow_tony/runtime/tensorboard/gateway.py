@@ -49,7 +49,7 @@ def open_gateway(host: str, upstream: Callable[[], tuple[str, int]], ports: tupl
                 self._answer(404, {}, b"")
                 return
             try:
-                self._answer(*_fetch(self.path[len(prefix) :], upstream))
+                self._answer(*fetch(self.path[len(prefix) :], upstream))
             except (TonyError, OSError, ValueError, http.client.HTTPException) as error:
                 self._answer(503, {"Content-Type": "text/plain; charset=utf-8"}, f"{error}\n".encode())
 
@@ -72,7 +72,7 @@ def open_gateway(host: str, upstream: Callable[[], tuple[str, int]], ports: tupl
     return f"http://{host}:{server.socket.getsockname()[1]}{prefix}"
 
 
-def _fetch(target: str, upstream: Callable[[], tuple[str, int]]) -> tuple[int, dict[str, str], bytes]:
+def fetch(target: str, upstream: Callable[[], tuple[str, int]]) -> tuple[int, dict[str, str], bytes]:
     path, _, query = target.partition("?")
     if path == _SCRIPT_NAME:
         return 200, {"Content-Type": "text/javascript"}, _SCRIPT

@@ -26,7 +26,8 @@ run_main()
 
 
 class TensorBoardProcess:
-    def __init__(self, events: Location, folder: Path) -> None:
+    def __init__(self, events: Location, folder: Path, *, only_event_files: bool = False) -> None:
+        self._wanted = "tfevents" if only_event_files else ""
         self._events = events
         self._folder = folder
         self._copied: dict[str, tuple[int, int]] = {}
@@ -40,7 +41,7 @@ class TensorBoardProcess:
     def sync(self) -> int:
         """Returns how many files there are."""
         for name, entry in self._events.tree():
-            is_finished = not entry.is_folder and not entry.name.startswith(".")
+            is_finished = not entry.is_folder and not entry.name.startswith(".") and self._wanted in entry.name
             if is_finished and self._copied.get(name) != (entry.size, entry.modified_ms):
                 path = self._folder / "events" / name
                 path.parent.mkdir(parents=True, exist_ok=True)

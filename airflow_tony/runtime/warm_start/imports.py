@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import PER_START_VARIABLES
+from . import MORE_PER_START_VARIABLE, PER_START_VARIABLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,7 +55,11 @@ def packages() -> "dict[str, str | None]":
 
 def variables() -> dict[str, str]:
     """Without the secrets, since these are written to a file. A standby has inherited them."""
-    left_out = (*PER_START_VARIABLES, *os.environ.get("TONY_SECRETS", "").split())
+    left_out = (
+        *PER_START_VARIABLES,
+        *os.environ.get(MORE_PER_START_VARIABLE, "").split(),
+        *os.environ.get("TONY_SECRETS", "").split(),
+    )
     return {name: value for name, value in os.environ.items() if name not in left_out}
 
 

@@ -4,7 +4,7 @@ import marshal
 import os
 import sys
 
-from . import OBSERVED_FILE, RECIPE_FILE
+from . import IMPORT_ONLY_FILE, OBSERVED_FILE, RECIPE_FILE
 from .imports import FRAMEWORKS, ImportWatch, circumstances, keras_settings, packages, process_state, read, variables
 
 TYPE_CHECKING = False
@@ -21,6 +21,7 @@ class Observer:
         self._random_seed = random_seed
         self._folder = folder
         self._pid = os.getpid()
+        self._is_import_only = os.path.exists(f"{folder}/{IMPORT_ONLY_FILE}")
         self._initial_state = process_state()
         self._imports: dict[str, dict[str, Any]] = {}
         self._watch = ImportWatch(self._around)
@@ -33,8 +34,12 @@ class Observer:
         found, memory = circumstances(), _memory()
         is_repeatable = process_state() == self._initial_state
         self._imports[name] = _record(load, self._random_seed)
-        if os.getpid() != self._pid:
-            return
+        if os.getpid() == self._pid:
+            self._write_recipe(name, found, memory, is_repeatable)
+        if self._is_import_only:
+            os.killpg(0, 9)
+
+    def _write_recipe(self, name: str, found: "Any", memory: "tuple[int, int]", is_repeatable: bool) -> None:
         recipe = {"framework": name, "circumstances": found, "imports": self._imports, "packages": packages()}
         recipe["keras_settings"] = [found[0], keras_settings()]  # the import writes them if there are none
         growth = [str(after - before) for before, after in zip(memory, _memory(), strict=True)]

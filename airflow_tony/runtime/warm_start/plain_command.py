@@ -4,23 +4,30 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection
+from itertools import dropwhile
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"((?:\\.|[^"\\])*)\"""", re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_SHELLS_OWN = re.compile(r"exec|\w+=.*", re.DOTALL)
 _HARMLESS_FLAG = re.compile(r"-[uBObqs]+|-[WX].+")
 
 
 def is_plain_python(command: str | list[str], constant_variables: Collection[str]) -> bool:
     words = command if isinstance(command, list) else _words(command.strip(), constant_variables)
-    if not words or not re.fullmatch(r"python[\d.]*", posixpath.basename(words[0])):
-        return False
-    rest = iter(words[1:])
-    for word in rest:
+    return first_argument(words, may_assign=isinstance(command, str)) is not None
+
+
+def first_argument(words: list[str], *, may_assign: bool) -> int | None:
+    """Where the arguments of the file or the module begin. None unless the words start Python on one."""
+    rest = dropwhile(lambda each: may_assign and _SHELLS_OWN.fullmatch(each[1]), enumerate(words, 1))
+    if not re.fullmatch(r"python[\d.]*", posixpath.basename(next(rest, (0, ""))[1])):
+        return None
+    for count, word in rest:
         if word in ("-W", "-X"):
             next(rest, None)
         elif not _HARMLESS_FLAG.fullmatch(word):
-            return word.startswith("-m") or not word.startswith("-")
-    return False
+            return count + (word == "-m") if word.startswith("-m") or not word.startswith("-") else None
+    return None
 
 
 def _words(line: str, constant_variables: Collection[str]) -> list[str]:
@@ -31,7 +38,4 @@ def _words(line: str, constant_variables: Collection[str]) -> list[str]:
         return []
     if re.search(r"""[;&|<>()*?\[\n'"]""", bare) or re.search(r"[$`]", _VARIABLE.sub("", expanded)):
         return []
-    words = shlex.split(line.replace("\\\n", ""))
-    while words and re.fullmatch(r"exec|\w+=.*", words[0], re.DOTALL):
-        del words[0]
-    return words
+    return shlex.split(line.replace("\\\n", ""))

@@ -7,7 +7,7 @@ import marshal
 import os
 import sys
 
-from . import READY, RECIPE_FILE, REQUEST_FILE, UNUSABLE
+from . import ARGUMENTS_FILE, READY, RECIPE_FILE, REQUEST_FILE, UNUSABLE
 from .imports import FRAMEWORKS, ImportWatch, is_source, keras_settings, packages, read, set_variables, variables
 from .preloaded import PreloadedModules
 
@@ -34,6 +34,8 @@ def serve(setting: str, on_fork: "Callable[[], None]") -> None:
                 os.close(line)
                 _set_oom_score(oom_score)
                 _take_place_of_a_new_process(read(f"{folder}/{REQUEST_FILE}") or b"")
+                if (arguments := read(f"{folder}/{ARGUMENTS_FILE}")) is not None:
+                    _set_arguments([os.fsdecode(each) for each in arguments.split(b"\0")[:-1]])
                 on_fork()
                 preloaded.hide()
                 is_task = True
@@ -153,3 +155,8 @@ def _take_place_of_a_new_process(request: bytes) -> None:
     os.close(output)
     os.environ.update(each.partition("=")[::2] for each in assignments)
     sys.path_importer_cache.clear()
+
+
+def _set_arguments(arguments: list[str]) -> None:
+    sys.orig_argv[len(sys.orig_argv) - len(sys.argv[1:]) :] = arguments
+    sys.argv[1:] = arguments

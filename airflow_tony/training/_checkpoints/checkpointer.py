@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,14 +16,15 @@ import tensorflow as tf
 
 from .._context import context
 from .._errors import DataError, DivergedError
+from .._event_files import EventWriter
 from .._executor import Measurement, ask, begin_commit, call, is_in_run, note, restate
 from .._keras.adapted import check_vocabularies, refresh_normalizations, vocabularies, vocabularies_in
 from .._keras.columns import column_order, read_order
 from .._keras.patching import overriding
 from .._keras.variables import Groups, copies, groups_of, keras_of, optimizers_of
-from .._protocol import GetIdentity, UseExplicitCommits
+from .._pace import pace, spending
+from .._protocol import GetIdentity, ReportSavesWhenStopped, UseExplicitCommits
 from .._strategy import servers_outliving_sigterm
-from .curves import EventWriter
 from .folder import SUBFOLDER, save, saved_in
 from .schedule import Interval, Schedule
 
@@ -100,6 +102,9 @@ class Checkpointer:
                 before = signal.signal(signal.SIGTERM, self._note_sigterm)
                 stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL if before is None else before)
                 stack.enter_context(servers_outliving_sigterm())
+                if self.saves and is_in_run():
+                    ask(ReportSavesWhenStopped(True))
+                    stack.callback(ask, ReportSavesWhenStopped(False))
             if self.saves and is_in_run():
                 ask(UseExplicitCommits())
             try:
@@ -109,6 +114,15 @@ class Checkpointer:
                 self.wait_for_commit()
         if self.is_terminated:
             self.exit_as_terminated()
+
+    def expect(self, steps_left: int | None, epoch: int | None = None, epochs: int | None = None) -> None:
+        """For the Training tab. `epoch` counts from 0."""
+        for key in ("total_steps", "epoch", "epochs"):
+            pace.pop(key, None)  # type: ignore[misc]
+        if steps_left is not None:
+            pace["total_steps"] = self.step + steps_left
+        if epoch is not None and epochs:
+            pace["epoch"], pace["epochs"] = epoch + 1, epochs
 
     def steps_before_save(self) -> int:
         return self.schedule.steps_left(self.step) if self.saves else 1 << 60
@@ -121,7 +135,7 @@ class Checkpointer:
     def save(self, groups: Groups, state: dict[str, Any], add_files: Callable[[Path], None] = lambda _: None) -> None:
         if not (self.saves and self._me.checkpoint_dir):
             return
-        began = time.monotonic()
+        began, spent = time.monotonic(), pace.get("checkpoint_seconds", 0.0)
         self.check_weights(groups)
         self.wait_for_commit()
         folder = self._me.checkpoint_dir
@@ -133,6 +147,7 @@ class Checkpointer:
         if os.listdir(folder) != [SUBFOLDER]:  # the script's own files could change under the executor's copy
             self.wait_for_commit()
         self.schedule.mark_saved(self.step, time.monotonic() - began)
+        pace["checkpoint_seconds"] = spent + time.monotonic() - began  # with the waits for commits counted once
 
     def check_weights(self, groups: Groups) -> None:
         for variable in (copies(each)[0] for each in groups["weights"] + groups["optimizer"] if each.dtype.is_floating):
@@ -146,9 +161,12 @@ class Checkpointer:
     def wait_for_commit(self) -> None:
         """Wait until the executor has its copy of the last checkpoint."""
         await_commit, self._await_commit = self._await_commit, lambda: None
-        await_commit()
+        with spending("checkpoint_seconds"):
+            await_commit()
 
     def exit_as_terminated(self) -> NoReturn:
+        if launcher := sys.modules.get("_tony_launcher.launcher"):
+            launcher.exit_quickly(128 + signal.SIGTERM)
         raise SystemExit(128 + signal.SIGTERM)
 
     @property

@@ -3,10 +3,11 @@
 import json
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,10 +16,16 @@ from .._errors import DataError
 from .._executor import note
 from .._keras.variables import Groups, copies
 
-FORMAT = 1
+FORMAT = 2
 SUBFOLDER = "tony"
 _STATE = "state.json"
 _VARIABLES = "variables"
+_LARGE_BYTES = 16 * 1024**2  # such a variable has files of its own, which are uploaded again only if it changes
+
+
+class _StoredTensor(NamedTuple):
+    reader: Any
+    shape: list[int]
 
 
 class SavedState:
@@ -41,18 +48,18 @@ class SavedState:
                     note(f"The checkpoint's {group} are not restored: {mismatch}.")
                 continue
             for number, variable in enumerate(variables):
-                value = self._reader.get_tensor(f"{group}/{number}")
+                value = self._stored[f"{group}/{number}"].reader.get_tensor(f"{group}/{number}")
                 for copy in copies(variable):
                     copy.assign(np.asarray(value, copy.dtype.as_numpy_dtype))
 
     @cached_property
-    def _reader(self) -> Any:
-        return tf.train.load_checkpoint(str(self.folder / _VARIABLES))
+    def _stored(self) -> dict[str, _StoredTensor]:
+        prefixes = (index.with_suffix("") for index in self.folder.glob(f"{_VARIABLES}*.index"))
+        readers = (tf.train.load_checkpoint(str(prefix)) for prefix in prefixes)
+        return {key: _StoredTensor(r, shape) for r in readers for key, shape in r.get_variable_to_shape_map().items()}
 
     def _mismatch(self, group: str, variables: list["tf.Variable"]) -> str | None:
-        shapes = {
-            key: shape for key, shape in self._reader.get_variable_to_shape_map().items() if key.startswith(group)
-        }
+        shapes = {key: each.shape for key, each in self._stored.items() if key.startswith(group)}
         if len(shapes) != len(variables):
             return f"it has {len(shapes)} variables for the {group}, and the script has {len(variables)}"
         for number, variable in enumerate(variables):
@@ -83,16 +90,25 @@ def save(
     unfinished = home / "unfinished"
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(parents=True)
-    named = {f"{group}/{n}": copies(each)[0] for group, variables in groups.items() for n, each in enumerate(variables)}
-    tf.raw_ops.SaveV2(  # here, whichever device has the variables: a parameter server shares no disk with the chief
-        prefix=str(unfinished / _VARIABLES),
-        tensor_names=list(named),
-        shape_and_slices=[""] * len(named),
-        tensors=[tf.convert_to_tensor(variable) for variable in named.values()],
-    )
+    _write_variables(unfinished, groups)
     add_files(unfinished)
     (unfinished / _STATE).write_text(json.dumps({"format": FORMAT, **state}))
     earlier = [path for path in home.iterdir() if path.name.isdigit()]
     os.rename(unfinished, home / str(max((int(path.name) for path in earlier), default=0) + 1))
     for folder in {*earlier, *(each.folder for each in obsolete)}:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write_variables(folder: Path, groups: Groups) -> None:
+    files: dict[str, dict[str, tf.Variable]] = defaultdict(dict)
+    for group, variables in groups.items():
+        for number, variable in enumerate(copies(each)[0] for each in variables):
+            is_large = (variable.shape.num_elements() or 0) * variable.dtype.size >= _LARGE_BYTES
+            files[f"{_VARIABLES}-{group}-{number}" if is_large else _VARIABLES][f"{group}/{number}"] = variable
+    for name, named in files.items():
+        tf.raw_ops.SaveV2(  # here, whichever device has the variables: a parameter server shares no disk with the chief
+            prefix=str(folder / name),
+            tensor_names=list(named),
+            shape_and_slices=[""] * len(named),
+            tensors=[tf.convert_to_tensor(variable) for variable in named.values()],
+        )

@@ -4,49 +4,52 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
-from functools import partial
+from functools import cache, partial
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
-
-import pyarrow as pa
+from typing import Any, TypeVar
 
 from ..._backends.formats import DEFAULT_FORMAT, READABLE
+from ..._backends.row_filter import Filter, columns_of
 from .._errors import DataError
 from .._executor import pulse
 from .files import File, find_files
 from .formats import ColumnFacts, FileMetadata, Format, Kinds, Part, detect
 from .kinds import castable_kind, common_kind
-from .partitions import partition_column, partition_kinds, partition_of
+from .partitions import partition_kinds, partition_of
+from .pieces import Block, Piece, pieces_of, rows_in, stored_blocks
 from .plugin import PluginFormat
 from .read_options import ReadOptions
+from .selection import Selection, narrowed
 from .sharing import compute_once, digest
+from .table import TableFormat
 from .tfds import without_sidecars
 
+_Item = TypeVar("_Item")
 _METADATA_VERSION = 2  # a run keeps its metadata, and may go on under a later release
 _MOST_GROUPS = 64
 _CHEAP_FILES = 64
 _CHEAP_BYTES = 1024 * 1024
 
 
-class Piece(NamedTuple):
-    file: File
-    metadata: FileMetadata
-    part: Part
-
-
 class Catalog:
+    _narrowed_files: Collection[File] = ()  # whose nulls may be in just the rows that do not count
+
     def __init__(self, source: str | list[File], reading: ReadOptions) -> None:
         """Files that are given as a list are this task's alone, and may have no rows."""
         files = without_sidecars(find_files(source)) if isinstance(source, str) else source
+        if not files:
+            raise DataError(f"{source} has no rows.")
+        table, row_filter = files[0].table, files[0].row_filter
+        format_named = cache(partial(_format, reading=ReadOptions() if table else reading))
         with files[0].naming_errors():
-            self._format_name = reading.format or detect(files[0])
-            self.format = _format(self._format_name, reading)
-        self._first = None if reading.format else files[0]
-        key = digest(*reading.identity(self._format_name))
-        self.fingerprint = digest(key, _identities(files))
-        count = min(len(files), _MOST_GROUPS)
-        groups = [files[number::count] for number in range(count)]
-        is_scanned = not self.format.has_index and sum(file.size for file in files) > _CHEAP_BYTES
+            self._format_name = "table" if table else reading.format or detect(files[0])
+            self.format = TableFormat(table, format_named) if table else format_named(self._format_name)
+        self._first = None if reading.format or table else files[0]
+        key = digest(table["schema"], table["columns"]) if table else digest(*reading.identity(self._format_name))
+        self.fingerprint = digest(key, _identities(files), *filter(None, [row_filter]))
+        groups = _grouped(files)
+        is_large = sum(file.size for file in files) > _CHEAP_BYTES
+        is_scanned = is_large and not all(format_named(each.format or self._format_name).has_index for each in files)
         work = [(digest(_METADATA_VERSION, key, _identities(group)), partial(self._inspect, group)) for group in groups]
         found = compute_once(work, is_costly=isinstance(source, str) and (is_scanned or len(files) > _CHEAP_FILES))
         by_file = {}
@@ -54,14 +57,35 @@ class Catalog:
             for file, (number, parts, dialect) in zip(group, each["files"], strict=True):
                 kinds, facts = each["columns"][number]
                 by_file[file] = FileMetadata(kinds, [Part(*part) for part in parts], dialect, ColumnFacts(*facts))
-        self._index([Piece(file, by_file[file], part) for file in files for part in by_file[file].parts if part.rows])
+        self._index([piece for file in files for piece in pieces_of(file, by_file[file])])
+        if self.rows and (row_filter or any(file.deleted for file in files)):
+            self._select(row_filter, is_costly=isinstance(source, str) and (is_large or len(files) > _CHEAP_FILES))
         if not self.rows and isinstance(source, str):
-            raise DataError(f"{files[0].uri if len(files) == 1 else source} has no rows.")
+            which = " that its `where` keeps" if row_filter else ""
+            raise DataError(f"{files[0].uri if len(files) == 1 else source} has no rows{which}.")
+
+    def _select(self, row_filter: Filter | None, is_costly: bool) -> None:
+        """Counts the rows that are kept, so that each has a position, as the rows of any other input have."""
+        tested = {name: self._tested_kind(name) for name in columns_of(row_filter)} if row_filter else {}
+        self._selection, groups, pieces = Selection(self.format, row_filter, tested), _grouped(self.pieces), self.pieces
+        work = [
+            (digest("kept", self.fingerprint, n), partial(self._selection.counts, each))
+            for n, each in enumerate(groups)
+        ]
+        for number, counts in enumerate(compute_once(work, is_costly=is_costly and bool(row_filter))):
+            pieces[number :: len(groups)] = map(narrowed, groups[number], counts)
+        self._narrowed_files = {piece.file for piece in pieces if piece.stored}
+        self._index([piece for piece in pieces if piece.part.rows])
+
+    def _tested_kind(self, name: str) -> str:
+        """A filter compares each file's own type. Text such as 007 stays text, unless it is compared with a number."""
+        kind = self.kind(name, may_lack=True, dtype="any")
+        return "string" if kind == "digits" else kind
 
     def _index(self, pieces: list[Piece]) -> None:
         self.pieces, self.rows = pieces, sum(piece.part.rows for piece in pieces)
         self._metadata = {piece.file: piece.metadata for piece in self.pieces}
-        self._partitions = partition_kinds([file.name for file in self._metadata])
+        self._partitions = partition_kinds([file.name for file in self._metadata if not file.table])
         # Where files differ, the order is that of the fullest and most usual, whichever file comes first.
         layouts = Counter(tuple(metadata.kinds) for metadata in self._metadata.values())
         ranked = sorted(layouts, key=lambda names: (-len(names), -layouts[names], names))
@@ -104,7 +128,7 @@ class Catalog:
         for file, metadata in self._metadata.items():
             is_read_as_text = kind == "string" and metadata.kinds.get(name) != kind and not self.format.is_typed
             is_partition = name in self._partitions and name not in metadata.kinds
-            if name in metadata.facts.nulls and not is_read_as_text:
+            if name in metadata.facts.nulls and not is_read_as_text and file not in self._narrowed_files:
                 return file
             if is_partition and partition_of(file.name).get(name, "") is None:
                 return file
@@ -127,15 +151,14 @@ class Catalog:
         may_lack = all(metadata.facts.may_lack_header for metadata in self._metadata.values())
         return " If the files have no header, name their columns with header=[...]." if may_lack else ""
 
-    def read(self, piece: Piece, kinds: Kinds, skip: int = 0) -> Iterator[dict[str, pa.Array]]:
+    def read(self, piece: Piece, kinds: Kinds, skip: int = 0) -> Iterator[Block]:
         """The piece's rows after the first `skip`, in blocks that are not empty, with the file's own types."""
-        file, metadata, part = piece
-        partition, left = partition_of(file.name), part.rows - skip
-        stored = {n: k for n, k in kinds.items() if n in metadata.kinds}
-        with file.naming_errors():
-            for table in filter(len, self.format.read(file, metadata, part, stored, skip)):
-                left -= table.num_rows
-                yield {name: _column(name, kind, table, stored, partition) for name, kind in kinds.items()}
+        left = piece.part.rows - skip
+        read = self._selection.blocks if piece.stored else partial(stored_blocks, self.format)
+        with piece.file.naming_errors():
+            for block in read(piece, kinds, skip):
+                left -= rows_in(block)
+                yield block
             if left:
                 raise ValueError(
                     f"its row count is off by {abs(left):,} from when it was first read, so it is damaged or has "
@@ -180,15 +203,17 @@ class Catalog:
                 )
 
 
-def _column(name: str, kind: str, table: pa.Table, stored: Collection[str], partition: dict[str, Any]) -> pa.Array:
-    if name in stored:
-        values = table[name]
-        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    return partition_column(partition[name], kind, table.num_rows) if name in partition else pa.nulls(table.num_rows)
+def _grouped(items: list[_Item]) -> list[list[_Item]]:
+    """Into the computations that the workers divide among themselves."""
+    count = min(len(items), _MOST_GROUPS)
+    return [items[number::count] for number in range(count)]
 
 
 def _identities(files: list[File]) -> list[object]:
-    return [(file.name, file.size, file.modified_ms) for file in files]
+    return [
+        (file.name, file.size, file.modified_ms, *((file.partition, file.deleted) if file.table else ()))
+        for file in files
+    ]
 
 
 def _format(name: str, reading: ReadOptions) -> Format:

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,9 +19,11 @@ from .._protocol import ListInput
 
 _Result = TypeVar("_Result")
 TRANSFER_BYTES = 16 * 1024 * 1024
+MOST_BYTES_IN_MEMORY = 64 * 1024 * 1024  # a larger row group or stripe waits on the local disk
+GAP_BYTES = 256 * 1024  # cheaper to fetch than to ask twice
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class File:
     name: str  # relative to the input
     uri: str
@@ -30,12 +32,23 @@ class File:
     copy: str | None
     store: Store
     advice: str  # for when it has changed
+    # The rest is as in the plan's InputFile and InputPlan.
+    format: str | None = None
+    partition: Mapping[str, str | None] = field(default_factory=dict)
+    deleted: str | None = None
+    table: Mapping[str, Any] | None = None
+    row_filter: list[Any] | None = None
 
     def read(self, spans: Iterable[tuple[int, int]]) -> list[memoryview]:
         """Each span is an offset and a length. No byte of a file that has changed gets through."""
         # pyarrow's pool reuses its pages. Fresh ones from the system would cost more than the copy into them.
         pieces = [(offset, memoryview(pa.allocate_buffer(length)).cast("B")) for offset, length in spans]
-        if any(offset + len(piece) > self.size for offset, piece in pieces):
+        self.read_into(pieces)
+        return [piece for _, piece in pieces]
+
+    def read_into(self, pieces: Sequence[tuple[int, memoryview]]) -> None:
+        """Fills each buffer from its offset."""
+        if any(offset < 0 or offset + len(piece) > self.size for offset, piece in pieces):
             raise ValueError("its metadata points past the end of the file, so it is damaged or cut short")
         path = self.copy or self.uri.removeprefix(self.store.prefix)
         try:
@@ -49,7 +62,6 @@ class File:
             raise self._changed("deleted")
         if not (is_whole and found.size == self.size and (self.copy or self.modified_ms in (None, found.modified_ms))):
             raise self._changed("overwritten")
-        return [piece for _, piece in pieces]
 
     def head(self, length: int) -> bytes:
         return bytes(self.read([(0, min(length, self.size))])[0])
@@ -117,12 +129,15 @@ def find_files(source: str) -> list[File]:
 
 
 def files_of(found: Mapping[str, Any]) -> list[File]:
-    store, copies = open_store(found["store"]), found["copies"]
-    return [
-        File(**each, copy=copies and os.path.join(copies, each["name"]), store=store, advice=found["advice"])
-        for each in found["files"]
-        if each["size"]
-    ]
+    stores = {prefix: open_store(each) for prefix, each in found["stores"].items()}
+    of_input: dict[str, Any] = {key: found.get(key) for key in ("advice", "table", "row_filter")}
+
+    def file_of(listed: Mapping[str, Any]) -> File:
+        copy = found["copies"] and os.path.join(found["copies"], listed["name"])
+        store = next(store for prefix, store in stores.items() if (copy or listed["uri"]).startswith(f"{prefix}/"))
+        return File(**listed, copy=copy, store=store, **of_input)
+
+    return [file_of(each) for each in found["files"] if each["size"]]
 
 
 def _list_here(path: str) -> Any:

@@ -3,7 +3,8 @@
 import bz2
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._backends.formats import (
@@ -12,6 +13,7 @@ from ..._backends.formats import (
     READABLE,
     TAIL_BYTES,
     UNREADABLE,
+    FileFormat,
     is_record_header,
     plugin_for,
     readable_formats,
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 BLOCK_BYTES = 4 * 1024 * 1024
+PART_BYTES = 16 * 1024 * 1024
+_MOST_BLOCK_ROWS = 32 * 1024
 _BZIP2_BLOCK_BYTES = 1024 * 1024  # it gives nothing before a block is whole
 
 # By column: bool, int, digits (of CSV, with leading zeros), float, decimal, string, date, timestamp, vector,
@@ -47,6 +51,9 @@ class ColumnFacts(NamedTuple):
     index_columns: Sequence[str] = ()  # the rows' labels as pandas writes them, which are no features
     odd_numbers: Mapping[str, str] = {}  # a value of each column that is text, and looks like numbers
     may_lack_header: bool = False  # nothing sets its first line apart from the others
+    field_ids: Mapping[str, int] = {}  # by which Iceberg and Delta know a column through renames
+    stored_names: Mapping[str, str] = {}  # what the file calls each column of its table
+    stored_kinds: Mapping[str, str] = {}  # by those names
 
 
 class FileMetadata(NamedTuple):
@@ -77,11 +84,32 @@ class Format(ABC):
         """The part's rows after the first `skip`, with the columns in `kinds`."""
 
 
+def block_rows(row_bytes: int) -> int:
+    """How many to decode at a time."""
+    return max(1, min(_MOST_BLOCK_ROWS, BLOCK_BYTES // row_bytes))
+
+
+def joined_parts(parts: Iterable[Part], most_bytes: int | None = None) -> list[Part]:
+    """Neighbours are read together while they are small."""
+    found: list[Part] = []
+    for part in parts:
+        if found and found[-1].decoded_bytes + part.decoded_bytes <= (most_bytes or PART_BYTES):
+            last = found.pop()
+            part = Part(last.begin, part.end, last.rows + part.rows, last.decoded_bytes + part.decoded_bytes)
+        found.append(part)
+    return found
+
+
 def detect(file: File) -> str:
     """The name of the file's format."""
 
+    def has_content(each: FileFormat, head: bytes) -> bool:
+        is_no_text = b"\0" in head or each.has_name(file.name)  # so it may be cut short, and lack its ending
+        return each.has_magic(head) and (is_no_text or each.has_ending(lambda: file.tail(TAIL_BYTES)))
+
     def readable(head: bytes) -> str | None:
-        return next((name for name, each in READABLE.items() if each.has_magic(head) or each.has_name(file.name)), None)
+        by_content = (name for name, each in READABLE.items() if has_content(each, head))
+        return next(chain(by_content, (name for name, each in READABLE.items() if each.has_name(file.name))), None)
 
     head = file.head(HEAD_BYTES)
     if found := plugin_for(file.name, head) or readable(head):
@@ -91,7 +119,7 @@ def detect(file: File) -> str:
         if found := readable(head):
             return found
     for each in UNREADABLE:
-        if each.has_magic(head) and (each.has_name(file.name) or each.has_ending(lambda: file.tail(TAIL_BYTES))):
+        if has_content(each, head):
             raise ValueError(f"it is {each.title}. {each.advice or f'Only {readable_formats()} can be read'}")
     return DEFAULT_FORMAT
 

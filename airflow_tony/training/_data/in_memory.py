@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from ..._backends.storage.local import LocalStore
-from .catalog import Catalog, Piece
+from .catalog import Catalog
 from .files import File
 from .formats import FileMetadata, Format, Kinds, Part
 from .kinds import kind_of
+from .pieces import Piece
 
 
 class _InMemory(Format):

@@ -13,15 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..._backends.formats import DECRYPT_ADVICE, HEAD_BYTES
-from .files import TRANSFER_BYTES, File
-from .formats import BLOCK_BYTES, ColumnFacts, FileMetadata, Format, Kinds, Part
+from .files import GAP_BYTES, MOST_BYTES_IN_MEMORY, TRANSFER_BYTES, File
+from .formats import ColumnFacts, FileMetadata, Format, Kinds, Part, block_rows, joined_parts
 from .kinds import kind_of
 
-_PART_BYTES = 16 * 1024 * 1024
-_MOST_BYTES_IN_MEMORY = 64 * 1024 * 1024  # a larger row group waits on the local disk
-_GAP_BYTES = 256 * 1024  # cheaper to fetch than to ask twice
 _PAGE_BUFFER_BYTES = 256 * 1024
-_MOST_BLOCK_ROWS = 32 * 1024
 _PROBE_ROWS = 64
 
 
@@ -29,18 +25,16 @@ class Parquet(Format):
     is_typed = has_index = True
 
     def inspect(self, file: File) -> FileMetadata:
-        (footer, footer_bytes), parts = _footer(file), list[Part]()
-        for number in range(footer.num_row_groups):
-            group = footer.row_group(number)
-            is_joined = parts and parts[-1].decoded_bytes + group.total_byte_size <= _PART_BYTES
-            begin, _, rows, size = parts.pop() if is_joined else (number, 0, 0, 0)
-            parts.append(Part(begin, number + 1, rows + group.num_rows, size + group.total_byte_size))
-        kinds = {field.name: kind_of(field.type) for field in footer.schema.to_arrow_schema()}
+        footer, footer_bytes = _footer(file)
+        groups, schema = map(footer.row_group, range(footer.num_row_groups)), footer.schema.to_arrow_schema()
+        parts = joined_parts(Part(n, n + 1, each.num_rows, each.total_byte_size) for n, each in enumerate(groups))
+        kinds = {field.name: kind_of(field.type) for field in schema}
         hidden = _encrypted(footer, kinds) if footer_bytes > footer.serialized_size else []
         facts = ColumnFacts(
             nulls=_with_nulls(footer, [name for name in kinds if name not in hidden]),
             problems={name: f"{name} is encrypted. {DECRYPT_ADVICE}, or leave it out of `columns`" for name in hidden},
             index_columns=[name for name in kinds if re.fullmatch(r"__index_level_\d+__", name)],
+            field_ids={each.name: int(n) for each in schema if (n := (each.metadata or {}).get(b"PARQUET:field_id"))},
         )
         return FileMetadata(kinds, parts, None, facts)
 
@@ -66,9 +60,9 @@ class Parquet(Format):
 
             row_bytes = part.decoded_bytes // part.rows + 1
             if any("string" in kind or "list" in kind or kind == "vector" for kind in kinds.values()):
-                probe = next(batches(max(1, min(_PROBE_ROWS, BLOCK_BYTES // row_bytes))))
+                probe = next(batches(min(_PROBE_ROWS, block_rows(row_bytes))))
                 row_bytes = max(row_bytes, probe.nbytes // probe.num_rows)  # a dictionary hides it
-            for batch in batches(max(1, min(_MOST_BLOCK_ROWS, BLOCK_BYTES // row_bytes))):
+            for batch in batches(block_rows(row_bytes)):
                 if skip < batch.num_rows:
                     table = pa.Table.from_batches([batch.slice(skip)])
                     for name in instants.intersection(table.column_names):
@@ -127,7 +121,7 @@ def _spans(footer: pq.FileMetaData, groups: list[int], leaves: list[int]) -> lis
     chunks = (footer.row_group(group).column(leaf) for group in groups for leaf in leaves)
     spans: list[tuple[int, int]] = []
     for begin, size in sorted((_first_page(chunk), chunk.total_compressed_size) for chunk in chunks):
-        first = spans.pop()[0] if spans and begin - sum(spans[-1]) <= _GAP_BYTES else begin
+        first = spans.pop()[0] if spans and begin - sum(spans[-1]) <= GAP_BYTES else begin
         spans.append((first, begin + size - first))
     return spans
 
@@ -142,7 +136,7 @@ class _Fetched(io.RawIOBase):
     def __init__(self, file: File, spans: list[tuple[int, int]]) -> None:
         self._size, self._position = file.size, 0
         self._begins = [begin for begin, _ in spans]
-        self.is_on_disk = sum(size for _, size in spans) > _MOST_BYTES_IN_MEMORY
+        self.is_on_disk = sum(size for _, size in spans) > MOST_BYTES_IN_MEMORY
         self._spill = tempfile.TemporaryFile() if self.is_on_disk else None  # noqa: SIM115
         self._pieces = [] if self._spill else file.read(spans)
         if self._spill:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._executor import pulse
-from .catalog import Catalog, Piece
+from .catalog import Catalog
 from .order import Order
+from .pieces import Piece, rows_in
 from .rows import ColumnGroups, RowBlock, joined
 from .schema import Schema
 from .spill import Spill
@@ -130,7 +131,7 @@ class _Share:
         with piece.file.naming_errors():
             for block in self._catalog.read(piece, self._schema.kinds, skip):
                 pulse()
-                count = len(next(iter(block.values())))
+                count = rows_in(block)
                 rows = self._groups.rows(block, self._slots(positions[:count], steps))
                 if (is_wanted := rows.slots >= 0).any():
                     yield rows if is_wanted.all() else rows.take(np.flatnonzero(is_wanted))

@@ -87,11 +87,11 @@ class ColumnGroups:
 
 
 def _matrix(columns: list[Column], block: Mapping[str, pa.Array]) -> np.ndarray:
-    arrays = [each.without_nulls(block[each.name]) for each in columns]
-    if columns[0].dtype == "bool":  # which a tensor of Arrow's cannot hold
-        arrays = [each.cast(pa.uint8()) for each in arrays]
-    tensor = pa.RecordBatch.from_arrays(arrays, [each.name for each in columns]).to_tensor(row_major=True)
-    matrix = np.asarray(tensor.to_numpy()).view(columns[0].dtype)
+    arrays = [each.without_nulls(block[each.name]).to_numpy(zero_copy_only=False) for each in columns]
+    by_column = np.stack(arrays, out=_by_column(len(arrays), len(arrays[0]), columns[0].dtype))
+    matrix = _empty(by_column.shape[::-1], by_column.dtype)
+    for some in _in_cache(len(matrix), matrix[0].nbytes):  # twice as quick as Arrow's to_tensor
+        matrix[some] = by_column[:, some].T
     if matrix.dtype.kind == "f" and np.isnan(matrix.min()):  # one search is much quicker than one in each column
         is_nan = np.isnan(matrix)
         fills = [each.null_value() if has_nan else 0 for each, has_nan in zip(columns, is_nan.any(0), strict=True)]

@@ -6,7 +6,8 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -52,20 +53,20 @@ class Spill:
         if np.count_nonzero(counts) > 1:  # NumPy sorts short integers by radix
             rows = rows.take(np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable"))
         edges = [0, *np.cumsum(counts).tolist()]
-        parts = {number: rows[edges[number] : edges[number + 1]] for number in np.flatnonzero(counts).tolist()}
+        spans = {number: slice(edges[number], edges[number + 1]) for number in np.flatnonzero(counts).tolist()}
         with self._lock:
             self._room -= rows.size
             if self._room >= 0:
-                for number, part in parts.items():
-                    self._in_memory[number].append(part)
+                for number, span in spans.items():
+                    self._in_memory[number].append(rows[span])
                 return
             self._sample = self._sample or rows.take(np.arange(1))
             buffers: list[memoryview] = []
-            offset = self._written
-            for number, part in parts.items():
-                batch = _batch(part).serialize() if part.others else b""
-                self._on_disk[number].append(_Extent(self._written, len(part), len(batch)))
-                buffers += (own := [_bytes(each) for each in (*part.numbers, batch)])
+            offset, bytes_of, others = self._written, _slicer(rows.numbers), _batch(rows)
+            for number, span in spans.items():
+                batch = others[span].serialize() if rows.others else b""
+                self._on_disk[number].append(_Extent(self._written, span.stop - span.start, len(batch)))
+                buffers += (own := [*bytes_of(span.start, span.stop), memoryview(batch)])
                 self._written += sum(map(len, own))
         self._write(buffers, offset)
 
@@ -95,10 +96,10 @@ class Spill:
     def _read(self, extents: list[_Extent]) -> RowBlock:
         assert self._sample
         numbers, schema = self._sample.empty_numbers(sum(each.rows for each in extents)), _batch(self._sample).schema
-        batches, done = [], 0
+        batches, done, bytes_of = [], 0, _slicer(numbers)
         for offset, rows, batch_bytes in extents:
-            batch = pa.allocate_buffer(batch_bytes)
-            buffers = [*(_bytes(each[done : done + rows]) for each in numbers), _bytes(batch)]
+            batch = pa.allocate_buffer(batch_bytes) if batch_bytes else bytearray()
+            buffers = [*bytes_of(done, done + rows), memoryview(batch)]
             if os.preadv(self._file.fileno(), buffers, offset) < sum(map(len, buffers)):
                 raise OSError(errno.EIO, f"Rows that waited in {tempfile.gettempdir()} to be shuffled were lost.")
             batches.append(pa.ipc.read_record_batch(batch, schema).columns if batch_bytes else [])
@@ -110,5 +111,7 @@ def _batch(rows: RowBlock) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(rows.others, [str(number) for number in range(len(rows.others))])
 
 
-def _bytes(values: Any) -> memoryview:
-    return values.view("uint8").ravel().data if isinstance(values, np.ndarray) else memoryview(values)
+def _slicer(arrays: list[np.ndarray]) -> Callable[[int, int], list[memoryview]]:
+    """Gives the bytes of a range of rows in each array, ten times as quickly as NumPy's slices would."""
+    views = [(each.view("uint8").ravel().data, each[:1].nbytes) for each in arrays]
+    return lambda begin, end: [view[begin * size : end * size] for view, size in views]

@@ -6,6 +6,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import redirect_stdout
@@ -19,11 +21,11 @@ from .._errors import DataError
 from .._executor import ask, is_in_run, note
 from .._keras.columns import write_order
 from .._keras.inputs import declared_inputs, model_inputs, used_columns
-from .._keras.partitioned import partitioned_weights, saving_unpartitioned
+from .._keras.partitioned import partitioned_weights, saving_unpartitioned, with_whole_weights
 from .._keras.patching import local_reads, overriding
-from .._keras.variables import copies, keras_of
+from .._keras.variables import copies, is_keras_3, keras_of
 from .._loaders.selection import source_of
-from .._protocol import PublishModel
+from .._protocol import GetBaseline, PublishModel
 from .._strategy import is_coordinated, outside_the_scope
 from .preprocessing import Preprocessing, preprocessing_of
 from .trained import trainings_of
@@ -77,18 +79,22 @@ def _write_saved_model(model: Any, folder: Path, serve: Any, *, with_weights: bo
         function = tf.function(serving.function, input_signature=serving.signature, autograph=False)
         used = tf.Module()
         used.tables = _tables_of(function.get_concrete_function())
-        archive = keras_of(model).export.ExportArchive()
-        archive.track(used)
-        if model.built and type(model).call is not keras_of(model).Model.call:  # else only its layers are ever called
-            archive.track(model)
-        if partitioned := partitioned_weights(model):  # the archive would know only their shards
-            archive.partitioned = partitioned
-        archive.add_endpoint("serve", serving.function, serving.signature)
         # A parameter server shares no disk with the chief.
         device = "/job:chief" if is_coordinated(model.distribute_strategy) else None
         options = tf.saved_model.SaveOptions(experimental_io_device=device, experimental_skip_saver=not with_weights)
-        with redirect_stdout(io.StringIO()):  # a line for each variable
-            archive.write_out(str(folder), options)
+        if partitioned := partitioned_weights(model):  # Keras's archive would store each shard twice more
+            used.weights = with_whole_weights(function.get_concrete_function().variables, partitioned)
+            used.serve = function
+            tf.saved_model.save(used, str(folder), dict.fromkeys(("serve", "serving_default"), function), options)
+        else:
+            archive = keras_of(model).export.ExportArchive()
+            archive.track(used)
+            if model.built and type(model).call is not keras_of(model).Model.call:  # else only its layers are called
+                archive.track(model)
+            # tf-keras would run AutoGraph on our plain function, and warn that it cannot.
+            archive.add_endpoint("serve", serving.function if is_keras_3(model) else function, serving.signature)
+            with redirect_stdout(io.StringIO()):  # a line for each variable
+                archive.write_out(str(folder), options)
     (folder / READING).parent.mkdir(exist_ok=True)
     (folder / READING).write_text(json.dumps(serving.reading))
 
@@ -126,7 +132,11 @@ def publish(model: Any, *, serve: Any = None) -> str | None:
     if not (is_in_run() and context().is_chief):
         return None
     with tempfile.TemporaryDirectory() as scratch:
-        result = ask(PublishModel(path=str(export(model, scratch, serve=serve))))
+        export(model, scratch, serve=serve)
+        if ask(GetBaseline()):  # in a process of its own, which is no part of the strategy and leaves it the GPUs
+            command = [sys.executable, "-m", f"{__name__.partition('._export')[0]}._compare", scratch]
+            subprocess.run(command, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""}, check=True)
+        result = ask(PublishModel(path=scratch))
     note(result["text"])
     return str(result["uri"]) if result["uri"] else None
 

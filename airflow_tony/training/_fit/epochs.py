@@ -61,7 +61,7 @@ class EpochLoop:
         self._model, self._options, self._checkpointer = model, options, checkpointer
         self._training, self._validation = training, validation
         self._runners = {"training": training, **({"validation": validation} if validation else {})}
-        steps = options.steps_per_epoch or training.loader.steps
+        steps = self._epoch_steps = options.steps_per_epoch or training.loader.steps
         self._callbacks = Callbacks(keras_of(model), model, callbacks, verbose=0, epochs=options.epochs, steps=steps)
         self._groups = checkpointer.resume([model, *optimizers_of(model)], training.step.variables)
         if checkpointer.has_restored and normalizations([model]):
@@ -117,11 +117,13 @@ class EpochLoop:
         model, checkpointer, progress, began = self._model, self._checkpointer, self._progress, time.monotonic()
         if not progress.epoch_step:
             model.reset_metrics()
+        epochs, steps = self._options.epochs, self._epoch_steps
+        checkpointer.expect(steps and steps * (epochs - progress.epoch) - progress.epoch_step, progress.epoch, epochs)
         self._callbacks.all.on_epoch_begin(progress.epoch)
         if progress.epoch_step:
             self._undo_repeated_callbacks()
         logs = dict(progress.epoch_logs or self._take_steps())
-        progress.epoch_logs = scalars(logs)
+        progress.epoch_logs, self._epoch_steps = scalars(logs), steps or progress.epoch_step
         checkpointer.curves.add("train", checkpointer.step, progress.epoch_logs)
         if self._validation and self._options.validates_after(progress.epoch):
             logs |= self._validate(self._validation, self._callbacks) or self._save_and_exit()

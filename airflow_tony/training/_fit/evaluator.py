@@ -4,10 +4,10 @@ from itertools import count
 from typing import Any
 
 from .._checkpoints.committed import checkpoints
-from .._checkpoints.curves import EventWriter
 from .._checkpoints.folder import saved_in
 from .._context import context
 from .._errors import DataError
+from .._event_files import EventWriter
 from .._executor import ask, call
 from .._keras.columns import column_order
 from .._keras.variables import keras_of

@@ -16,6 +16,7 @@ from .._loaders.agreement import check_same_batch
 from .._loaders.base import Batch
 from .._loaders.pipelines import calls_python, functions_of
 from .._loaders.selection import dataset_loader
+from .._pace import spending
 from .._python_generators import PythonGenerators
 from .._strategy import current_strategy, is_coordinated
 
@@ -52,6 +53,7 @@ class Loop:
     def steps(self, total: int) -> Iterator[int]:
         """The numbers of the steps that are still to take, of `total`."""
         self._rounds += 1
+        self._checkpointer.expect(max(0, total - self.step))
         return self._checkpointed(iter(range(self.step, total)), dict, PythonGenerators())
 
     def batches(self, data: "tf.data.Dataset", epochs: int = 1) -> Iterator[Any]:
@@ -65,11 +67,20 @@ class Loop:
         if len(self._models) == 1 and isinstance(data.element_spec, tuple) and loader.is_sharded:
             note_training(self._models[0], data.element_spec[0], data, None)
 
+        @spending("input_seconds")
+        def take() -> Batch | None:
+            return loader.take(0)
+
         def remaining() -> Iterator[Any]:
             while loader.passes < epochs:
                 self.epoch, is_first = loader.passes, True
-                while (batch := loader.take(0)) or loader.has_idled():
-                    with unwrapping_data_errors():
+                if self._rounds == 1:  # else the script has a loop over epochs of its own
+                    left = loader.steps and loader.steps * (epochs - self.epoch) - _steps_taken(loader.state())
+                    self._checkpointer.expect(left, self.epoch, epochs if epochs > 1 else None)
+                else:
+                    self._checkpointer.expect(None)
+                while (batch := take()) or loader.has_idled():
+                    with unwrapping_data_errors(), spending("input_seconds"):
                         tensors = batch and self._tensors(batch)
                     if batch and loader.is_compared and is_first:
                         check_same_batch(self._strategy, batch.load())
@@ -176,3 +187,8 @@ class Loop:
                     if len(self._models) != 1 or len(optimizers) != 1:
                         raise ValueError("Call optimizer.build(variables) on each optimizer before the Loop.")
                     optimizer.build(self._models[0].trainable_variables)
+
+
+def _steps_taken(position: dict[str, Any]) -> int:
+    """In a loader's current pass."""
+    return int(position.get("step") or sum(position.get("places", [])))

@@ -16,6 +16,12 @@ def partitioned_weights(model: Any) -> list[Any]:
     return [each for each in held if type(each).__name__ == "ShardedVariable" and id(each.variables[0]) in weights]
 
 
+def with_whole_weights(variables: Sequence[Any], partitioned: Sequence[Any]) -> list[Any]:
+    """Each partitioned weight stands in place of its shards."""
+    shards = {id(shard.handle) for each in partitioned for shard in each.variables}  # a shard wraps its variable
+    return [*partitioned, *(each for each in variables if id(each.handle) not in shards)]
+
+
 @patches
 def saving_unpartitioned(model: Any, partitioned: Sequence[Any]) -> Patches:
     """So that the Keras file loads anywhere. It goes without the optimizer, whose state is in shards too."""

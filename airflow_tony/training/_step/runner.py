@@ -1,5 +1,6 @@
 """Runs a loader's steps: in this process, in sync with the other workers, or asynchronously on coordinated workers."""
 
+import time
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import asdict
 from typing import Any
@@ -11,6 +12,7 @@ from .._errors import DataError
 from .._executor import note
 from .._loaders.agreement import ADVICE, check_same_batch
 from .._loaders.base import Batch, Loader
+from .._pace import note_remote_step, pace, spend
 from .._strategy import slots_of
 from .probe import Division
 from .step import Step, StepResult, StopFlags
@@ -40,8 +42,12 @@ class StepRunner:
     def advance(self, most: int, flags: StopFlags, number: int = 0) -> StepResult | None:
         """The next step to end, of the `most` that may yet be taken. None if none is left or running."""
         if self._slots == [None]:
-            batch = None if not most else self.loader.take(0) if self.step.division else self._take_and_divide()
-            return batch and self._checked(self.step(batch, flags, number))
+            began, is_divided = time.monotonic(), bool(self.step.division)
+            batch = None if not most else self.loader.take(0) if is_divided else self._take_and_divide()
+            waited = time.monotonic() - began if is_divided else 0.0  # a feed's rows are awaited here
+            if "input_seconds" in pace:
+                spend("input_seconds", waited)
+            return batch and self._checked(self._timed(self.step(batch, flags, number)))
         for slot in set(range(len(self._slots))).difference(self._running.values()):
             if len(self._running) < most and (batch := self.loader.take(slot)):
                 self._running[self._pool.submit(self._remotely, slot, batch, flags)] = slot
@@ -53,9 +59,20 @@ class StepRunner:
 
     def _remotely(self, slot: int, batch: Batch, flags: StopFlags) -> StepResult:
         """Not through ClusterCoordinator, which picks any worker, where each must get the rows of its own share."""
+        began, device = time.monotonic(), self._slots[slot]
         batch.load()
-        with tf.device(self._slots[slot]):
-            return self.step(batch, flags, 0)
+        with tf.device(device):
+            result = self._timed(self.step(batch, flags, 0))
+        if self._is_training:
+            where = tf.DeviceSpec.from_string(device)
+            note_remote_step(f"{where.job}:{where.task}", time.monotonic() - began)
+        return result
+
+    def _timed(self, result: StepResult) -> StepResult:
+        if result.seconds:
+            spend("input_seconds", result.seconds[0] / len(self._slots))  # coordinated workers wait side by side
+            spend("exchange_seconds", result.seconds[1])
+        return result
 
     def _take_and_divide(self) -> Batch | None:
         if not (batch := self.loader.take(0)):

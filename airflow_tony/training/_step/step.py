@@ -5,11 +5,14 @@ the update is the one that a single machine would make. One all-reduce then carr
 workers' stop flags. A step that cannot be divided in this way is computed on the whole batch by every replica.
 """
 
+import math
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import config
 
 from .._context import own_share
 from .._errors import DataError
@@ -46,6 +49,7 @@ class StepResult(NamedTuple):
     logs: dict[str, float]  # the step's loss, or what a step of the model's own returns
     flags: StopFlags
     is_same_batch: bool  # on every worker, where each has read all of it
+    seconds: tuple[float, float] | None = None  # that it waited for its rows, and that it took after its loss
 
 
 class Step:
@@ -106,11 +110,14 @@ class Step:
         place = [batch.size, batch.begin, batch.end, batch.total, batch.rows_before, bool(self.division.why_whole)]
         flags = flags._replace(is_last=batch.is_last)
         numbers = tf.constant(np.array([*place, number, *flags, *self.division.sums], "float64"))
-        own, summed, is_inexact, *totals = self._function(batch.load(), numbers).numpy().tolist()
+        began = time.monotonic()
+        item, loading = batch.load(), time.monotonic() - began
+        waited, after_loss, own, summed, is_inexact, *totals = self._function(item, numbers).numpy().tolist()
         if is_inexact:
             raise DataError(_INEXACT)
         logs = dict(zip(self._names, totals[len(flags) :], strict=True))
-        return StepResult(batch, logs, StopFlags(*totals[: len(flags)]), summed == own * self._replicas)
+        seconds = None if math.isnan(waited) else (loading + waited, after_loss)
+        return StepResult(batch, logs, StopFlags(*totals[: len(flags)]), summed == own * self._replicas, seconds)
 
     def logs(self, last: Mapping[str, float]) -> dict[str, Any]:
         """As Keras shows them: the metrics over the steps since they were reset, beside the `last` step's logs."""
@@ -136,10 +143,15 @@ class Step:
             self.division = Division(why_whole="it runs eagerly")
 
     def _run(self, item: Any, numbers: Any) -> Any:
-        batch = next(item) if isinstance(item, tf.data.Iterator) else item
+        began = _time_after([])
+        with tf.control_dependencies([began]):
+            batch = next(item) if isinstance(item, tf.data.Iterator) else item
+        waited = _time_after(batch) - began
         with self._patching_the_model():
             on_replica = tf.autograph.experimental.do_not_convert(lambda: self._on_replica(batch, numbers))
-            return self._strategy.experimental_local_results(self._strategy.run(on_replica))[0]
+            results, loss_at = self._strategy.experimental_local_results(self._strategy.run(on_replica))[0]
+        after_loss = _time_after(results) - loss_at if self._is_mirrored else tf.constant(0, tf.float64)
+        return tf.concat([[waited, after_loss], results], 0)
 
     def _on_replica(self, batch: Any, numbers: Any) -> Any:
         context = tf.distribute.get_replica_context()
@@ -161,6 +173,9 @@ class Step:
             _check_rows(batch, size)
             batch = _rows_of(batch, tf.minimum(begin + offset, size - 1), rows)
         logs = self._take(replica, batch)
+        with tf.device("/device:CPU:0"):
+            is_in_reach = replica.graph and getattr(replica.loss, "graph", None) is replica.graph  # not in a branch
+            loss_at = _time_after(replica.loss if is_in_reach else logs) if self._is_mirrored else ()
         self._names = list(logs)
         values = [replica.estimate(value) * part.weight for value in logs.values()]
         flags = tf.unstack(own_flags * tf.cast(place == 0, tf.float64))
@@ -169,7 +184,7 @@ class Step:
             totals = replica.add_up_metrics(totals)
         elif self._replicas > 1:
             (totals,) = replica.summed([totals])
-        return tf.concat([[own], totals], 0)
+        return tf.concat([[own], totals], 0), loss_at
 
     def _take(self, replica: Replica, batch: Any) -> dict[str, Any]:
         """Runs the model's step on these rows, and returns its logs as doubles."""
@@ -200,6 +215,15 @@ class Step:
             yield overriding(model, compute_metrics=_atomically(model))
             for counter in (v for each in optimizers_of(model) for v in each.variables if v.ndim == 0):
                 yield overriding(counter, assign_add=counter.value.assign_add)
+
+
+def _time_after(tensors: Any) -> Any:
+    """When the graph has computed them. NaN where the script has asked for determinism, which forbids the clock."""
+    if config.is_op_determinism_enabled():
+        return tf.constant(math.nan, tf.float64)
+    ready = [each for each in tf.nest.flatten(tensors, expand_composites=True) if isinstance(each, tf.Tensor)]
+    with tf.control_dependencies(ready):
+        return tf.timestamp()
 
 
 def _is_overridden(model: Any, method: str) -> bool:

@@ -26,7 +26,7 @@ SCHEDULE = [
 ]
 WEATHER = ["temp", "dewp", "humid", "wind_speed", "wind_gust", "precip", "pressure", "visib"]
 FIRST_HELD_OUT_DAY = 25
-TRAINING_FILES = 4
+PARTITIONS = ["held_out", "month"]
 
 
 def read_sources() -> tuple[pa.Table, pa.Table]:
@@ -83,7 +83,7 @@ def build_features(flights: DataFrame, weather: DataFrame, until: date) -> DataF
 
 def session() -> SparkSession:
     return (
-        SparkSession.builder.config("spark.sql.shuffle.partitions", TRAINING_FILES)
+        SparkSession.builder.config("spark.sql.shuffle.partitions", 2)
         .config("spark.sql.execution.arrow.localRelationThreshold", 0)  # keeps the rows out of the query plan
         .getOrCreate()
     )
@@ -92,16 +92,15 @@ def session() -> SparkSession:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--until", type=date.fromisoformat, required=True, help="the last day to take")
-    parser.add_argument("--output", required=True, help="gets the folders train and test")
+    parser.add_argument("--output", required=True, help="the folder of the Delta table")
     arguments = parser.parse_args()
 
     spark = session()
     flights, weather = (spark.createDataFrame(table) for table in read_sources())
-    features = build_features(flights, weather, arguments.until).cache()
-    held_out = F.dayofmonth("date") >= FIRST_HELD_OUT_DAY
-    features.where(~held_out).repartition(TRAINING_FILES).write.parquet(f"{arguments.output}/train", mode="overwrite")
-    features.where(held_out).coalesce(1).write.parquet(f"{arguments.output}/test", mode="overwrite")
-    print(f"Wrote the features of {features.count():,} flights up to {arguments.until} to {arguments.output}")
+    features = build_features(flights, weather, arguments.until)
+    features = features.withColumn("held_out", F.dayofmonth("date") >= FIRST_HELD_OUT_DAY).repartition(*PARTITIONS)
+    features.write.save(arguments.output, "delta", "overwrite", PARTITIONS, partitionOverwriteMode="dynamic")
+    print(f"Wrote the features of the flights up to {arguments.until} to the Delta table at {arguments.output}")
     spark.stop()
 
 

@@ -1,12 +1,13 @@
 """The Training tab's curves as Chromium draws them."""
 
-import os
-from pathlib import Path
+import re
 from urllib.parse import urlsplit
 
+import msgspec
 import pytest
+from playwright.sync_api import expect
 
-from tests.support.browser import browser_page
+from tests.support.browser import browser_page, drawn, save_screenshot
 from tests.support.rig import CHECKOUT
 
 pytestmark = pytest.mark.slow
@@ -14,6 +15,10 @@ pytestmark = pytest.mark.slow
 REPORTS = """
 import math
 from airflow_tony import training
+if TASK == "worker:1":
+    training.report(1, elsewhere=5)
+    training.report(2, elsewhere=7)
+    sys.exit(tell("reported"))
 for step in range(1, 2001):
     training.report(
         step,
@@ -26,43 +31,43 @@ for step in range(1, 2001):
     )
     if step % 500 == 0:
         training.report(rare=min(step, 1000))
+wait_for("reported")
+raise ValueError("after the last step")
 """
 
 
-def test_the_page_draws_what_the_script_reported(local):
-    local.succeed(local.job(REPORTS))
+def test_the_page_draws_what_each_task_reported_with_labels_that_differ(local):
+    local.succeed(local.job("from airflow_tony import training; training.report(1, rate=5)"))
+    assert local.finish(local.job(REPORTS, workers=2), fresh=True).state == "failed"
     details = local.client.run(local.run).details
 
     def answer(route):
-        name = urlsplit(route.request.url).path.rpartition("/")[2]
+        name = urlsplit(route.request.url).path.removeprefix("/tony/")
         if name in ("run", "logs"):
-            route.fulfill(json=details.report() if name == "run" else details.log_tail("tony"))
+            content = {**details.report(), "airflow_tries": []} if name == "run" else details.log_of_start("tony", "")
+            route.fulfill(body=msgspec.json.encode(content))
         else:
-            route.fulfill(path=CHECKOUT / "airflow_tony/_airflow/web/static" / name)
+            route.fulfill(path=CHECKOUT / "airflow_tony/_airflow/web/static" / name.removeprefix("static/"))
 
     with browser_page() as page:
         page.route("**/*", answer)
         page.goto("http://localhost/tony/training.html")
-        page.locator("figure svg").first.wait_for()
+        expect(page.locator("#lines")).to_contain_text("Starting 2 tasks")
+        expect(page.locator("#marks tr").first).to_contain_text(re.compile("Try 2 failed.* ValueError: after the last"))
         figures = {each.locator("figcaption span").inner_text(): each for each in page.locator("figure").all()}
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=Path(folder, "curves.png"))
+        charts = {name: drawn(figure) for name, figure in figures.items()}
+        texts = {name: figure.locator("b, small").all_text_contents() for name, figure in figures.items()}
+        save_screenshot(page, "curves")
 
-        def lines(name):
-            corners = [each.get_attribute("points").split() for each in figures[name].locator("polyline").all()]
-            return [[tuple(round(float(number)) for number in pair.split(",")) for pair in each] for each in corners]
-
-        def texts(name, selector):
-            return figures[name].locator(selector).all_text_contents()
-
-        (rate,), (constant,) = lines("rate"), lines("constant")
-        assert {y for x, y in rate if x < 171} == {10} and {y for x, y in rate if x > 171} == {110}
-        assert {(171, 10), (171, 110)} <= set(rate)
-        assert (constant[0], constant[-1], {y for _, y in constant}) == ((48, 60), (294, 60), {60})
-        assert lines("rare") == [[(48, 110), (130, 10), (212, 10), (294, 10)]]
-        assert texts("diverged", "rect title") == ["NaN from step 1,500 to 2,000"]
-        assert (texts("diverged", "b"), lines("diverged")[0][-1]) == (["NaN"], (232, 110))
-        assert texts("spiked", "rect title") == ["∞ at step 400"] and len(lines("spiked")) == 2
-        assert "9 at step 777" in texts("spiked", "circle title")
-        assert (texts("never", "b"), lines("never")) == (["-∞"], [])
-        assert len(set(texts("narrow", "text")[:3])) == 3
+    curves = {name: dict(chart["lines"][0]["points"]) for name, chart in charts.items()}
+    marked = {name: [x for x, y in chart["lines"][-1]["points"] if y] for name, chart in charts.items()}
+    assert (curves["rate"][1000], curves["rate"][1001], set(curves["constant"].values())) == (0.1, 0.01, {3})
+    assert charts["rate"]["lines"][1] == {"label": "try 1", "points": [[1, 5]]}
+    assert curves["rare"] == {500: 500, 1000: 1000, 1500: 1000, 2000: 1000}
+    assert (curves["elsewhere"], texts["elsewhere"]) == ({1: 5, 2: 7}, ["7", ""])
+    assert texts["diverged"] == ["NaN", "NaN: first at step 1,500"] and curves["diverged"][1499] > 0
+    assert (marked["diverged"][0], marked["diverged"][-1], marked["spiked"]) == (1500, 2000, [400])
+    assert (curves["spiked"][400], curves["spiked"][777], texts["spiked"][1]) == (None, 9, "∞: first at step 400")
+    assert (texts["never"][0], set(curves["never"].values())) == ("-∞", {None})
+    for labels in (chart[axis] for chart in charts.values() for axis in "xy"):
+        assert len(set(labels)) == len(labels) > 1

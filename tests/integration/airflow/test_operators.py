@@ -62,10 +62,12 @@ def test_parsing_a_dag_loads_no_client_and_does_no_io():
 
 def test_every_field_of_a_job_is_a_templated_argument():
     from airflow_tony import Job
+    from airflow_tony._core.job.model import Study
     from airflow_tony._core.job.scoring import Scoring
-    from airflow_tony.operators import TonyPredictOperator, TonyTrainOperator
+    from airflow_tony.operators import TonyPredictOperator, TonyTrainOperator, TonyTuneOperator
 
-    assert set(Job.model_fields) - set(TonyTrainOperator.template_fields) == {"queue", "secrets"}
+    assert set(Job.model_fields) - set(TonyTrainOperator.template_fields) == {"queue", "secrets", "study"}
+    assert set(Study.model_fields) < set(TonyTuneOperator.template_fields)
     assert set(Scoring.model_fields) < set(TonyPredictOperator.template_fields)
 
 
@@ -103,7 +105,7 @@ def test_a_plain_publish_to_is_an_outlet_on_any_file_system():
 def test_a_link_that_airflow_did_not_take_is_sent_again(instance, monkeypatch):
     from airflow_tony._airflow.links import LinkPublisher
 
-    stored, said, failures = {}, [], [OSError("down")] * 3
+    stored, said, failures = {}, [], [OSError("down")]
 
     def set_xcom(_, key, value):
         if failures:
@@ -115,7 +117,7 @@ def test_a_link_that_airflow_did_not_take_is_sent_again(instance, monkeypatch):
     links = LinkPublisher(instance, run, said.append)
     for _ in range(2):
         links.publish(SimpleNamespace(status=SimpleNamespace(tensorboard=None)))
-    assert stored["_link_TonyYarnLink"] == "http://yarn/app" and len(said) == 3
+    assert stored["_link_TonyYarnLink"] == "http://yarn/app" and len(said) == 1
 
 
 def test_the_link_to_a_tasks_page_keeps_the_prefix_of_a_proxy(instance, monkeypatch):

@@ -2,9 +2,9 @@
 
 import asyncio
 import json
-import logging
 import os
-from datetime import datetime, timedelta, timezone
+from collections import defaultdict
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,31 +14,6 @@ from airflow_tony._core.run_store.records import EXPIRED, StopRequest
 from tests.support.rig import HOLDS_AT_STEP_5, eventually
 
 TRACEBACK = "Traceback (most recent call last):"
-
-
-@pytest.fixture
-def context(local, xcoms, monkeypatch):
-    monkeypatch.setenv("AIRFLOW_CONN_TONY_DEFAULT", json.dumps({"conn_type": "tony", "extra": local.settings}))
-    now = datetime.now(timezone.utc)
-    ids = {"dag_id": "dag", "run_id": "manual", "task_id": "train", "map_index": -1}
-    return {
-        "ti": SimpleNamespace(**ids, try_number=1, max_tries=0, start_date=now),
-        "dag": SimpleNamespace(fileloc=str(local.folder / "dag.py")),
-        "dag_run": SimpleNamespace(start_date=now, logical_date=now, data_interval_start=None, data_interval_end=None),
-    }
-
-
-@pytest.fixture
-def log(monkeypatch):
-    """The task's log, to which both the operator and the trigger write."""
-    from airflow_tony.operators import TonyTrainOperator
-    from airflow_tony.triggers import TonyJobTrigger
-
-    lines, logger = [], logging.Logger("task")
-    logger.handle = lambda record: lines.append(record.getMessage())
-    for writer in (TonyTrainOperator, TonyJobTrigger):
-        monkeypatch.setattr(writer, "log", logger)
-    return lines
 
 
 def train(rig, script, deferrable=False, **fields):
@@ -127,6 +102,27 @@ def test_a_deferred_task_keeps_to_its_run_when_its_xcom_or_the_root_is_edited(lo
     assert event == {"state": "succeeded"} and operator.execute_complete(context, event) == local.status().to_dict()
 
 
+def test_a_clear_attaches_unless_a_setting_changed_and_a_last_try_that_cannot_submit_stops_the_run(local, context):
+    from airflow_tony._airflow.version_compat import AirflowFailException
+
+    def cleared(**fields):
+        ti = context["ti"]
+        ti.try_number, ti.max_tries = ti.try_number + 1, ti.try_number
+        return train(local, HOLDS_AT_STEP_5, deferrable=True, **fields).execute
+
+    deferral(train(local, HOLDS_AT_STEP_5, deferrable=True).execute, context)
+    local.until_step_5_is_committed()
+    deferral(cleared(), context)
+    assert local.status().tries == 1
+    deferral(cleared(stall_timeout="1h"), context)
+    assert local.until(lambda status: status.state == "running").resumed_from_step == 5
+    with pytest.raises(AirflowFailException, match="stall_timeout"):
+        cleared(stall_timeout="soon")(context)
+    report = local.client.run(local.run).details.report()
+    assert report["state"] == "killed" and [each["try"] for each in report["applications"]] == [1, 3]
+    assert [each.claim for each in report["try_records"]] == [1, 1, 2, None]
+
+
 def test_a_lease_covers_the_wait_for_a_retry_and_a_task_that_does_not_wait_takes_none(local, context, monkeypatch):
     from airflow_tony._airflow.config import lease_of
 
@@ -171,3 +167,40 @@ def test_both_operators_pass_every_shared_field_to_their_job(tmp_path):
         assert (job.stall_timeout.total_seconds(), job.timeout.total_seconds()) == (60, 7200)
         assert operator(task_id="task", python="/bin/p", **fields)._job("name", {}, tmp_path).python == "/bin/p"
         assert set(JOB_FIELDS) - set(operator.template_fields) == {"secrets"}
+
+
+REPORTS_A_LOSS = """
+from airflow_tony import training
+training.report(loss=float(os.environ["LOSS"]))
+(OUTPUT / "model.keras").write_text(os.environ["LOSS"])
+"""
+
+
+def publish(local, context, run, loss, **fields):
+    """Returns the task's result, and the extras of its asset event."""
+    local.run, event = run, SimpleNamespace(extra={})
+    operator = train(local, REPORTS_A_LOSS, publish_to=str(local.folder / "models"), env={"LOSS": loss}, **fields)
+    result = operator.execute({**context, "outlet_events": defaultdict(lambda: event)})
+    return result, event.extra if operator.outlets else None
+
+
+def test_a_retry_tells_what_has_become_of_its_model(local, context, log):
+    models = local.client.models(local.folder / "models")
+    for day in (1, 2):
+        result, event = publish(local, context, f"day-{day}", day, data_date=f"2013-12-0{day}")
+        assert (event["uri"], event["is_served"]) == (result["published"], True)
+    assert publish(local, context, "day-1", 1, data_date="2013-12-01")[1]["is_served"] is False
+
+    models.rollback(by="operator", reason="a drill")
+    result, event = publish(local, context, "day-2", 2, data_date="2013-12-02")
+    assert (result["verdict"], result["published"], event) == ("rolled_back", None, None)
+    assert models.show().name == "3"
+
+
+def test_the_next_best_of_a_sweep_is_announced_when_the_best_is_repeated_and_does_worse(local, context, log):
+    assert publish(local, context, "best", 1, sweep="rates")[1]["is_served"]
+    assert publish(local, context, "second", 2, sweep="rates")[1] is None
+    context["ti"].try_number, context["ti"].max_tries = 2, 1  # as after a Clear
+    result, event = publish(local, context, "best", 3, sweep="rates")
+    assert (result["verdict"], event["run"], event["metrics"]) == ("outranked", "second", {"loss": 2})
+    assert event["uri"] == f"{local.folder}/models/2" and event["is_served"]

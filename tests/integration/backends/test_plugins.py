@@ -134,5 +134,6 @@ def test_a_scoring_job_takes_a_plugins_format_and_no_unknown_one(local):
         local.client.check(scoring.job())
 
     check("jsonl")
-    with pytest.raises(InputError, match="format: must be one of parquet, tfrecord, records, csv, jsonl, not 'xml'"):
+    formats = "parquet, orc, avro, tfrecord, records, csv, jsonl"
+    with pytest.raises(InputError, match=f"format: must be one of {formats}, not 'xml'"):
         check("xml")

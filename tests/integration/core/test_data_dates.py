@@ -14,15 +14,10 @@ import pytest
 
 from airflow_tony import InputError, Job
 from airflow_tony._core.job.scoring import Scoring
+from airflow_tony._core.models.listing import Listing
 from airflow_tony._core.models.publishing import check_publishable, publish
-from airflow_tony._core.models.versions import (
-    PROVENANCE,
-    Provenance,
-    backfills,
-    newest_before,
-    read_provenance,
-    versions,
-)
+from airflow_tony._core.models.records import Provenance
+from airflow_tony._core.models.versions import PROVENANCE, read_provenance, versions
 from tests.support.rig import write_files
 from tests.support.tables import read_parquet, write
 
@@ -37,6 +32,14 @@ days = [pathlib.Path(origin).read_text()] if origin else []
 
 def december(day, hour=0):
     return datetime(2013, 12, day, hour, tzinfo=timezone.utc)
+
+
+def backfills(base):
+    return [each for each in Listing(base).models.values() if each.state == "backfill"]
+
+
+def newest_before(base, limit):
+    return (found := Listing(base).newest_before(limit)) and base / found.name
 
 
 class Models:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from airflow_tony import InputError
+from airflow_tony import InputError, TonyError
 from airflow_tony._core.packaging.archive import unpack
-from airflow_tony._core.packaging.environment import environment_bundle
+from airflow_tony._core.packaging.environment import environment_bundle, local_python
+from tests.support.installing import conda_prefix
 from tests.support.rig import CHECKOUT, PLAIN_PYTHON, require, write_files
 
 pytestmark = pytest.mark.slow
@@ -36,7 +37,8 @@ def requirements(tmp_path):
         wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: greeter\nVersion: 1\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{info}/entry_points.txt", "[console_scripts]\ngreet = greeter:main\n")
-        wheel.writestr(f"{info}/RECORD", "")
+        wheel.writestr("greeter-1.data/data/lib/libgreeter.so.2", "as mkl's")
+        wheel.writestr(f"{info}/RECORD", "".join(f"{name},,\n" for name in (*wheel.namelist(), f"{info}/RECORD")))
     return write_files(tmp_path, {"requirements.txt": "\ufeff./greeter-1-py3-none-any.whl\r\n"}) / "requirements.txt"
 
 
@@ -100,6 +102,7 @@ def test_a_venv_travels_with_its_interpreter_and_a_copy_of_its_editable_installs
     node = unpacked(venv, tmp_path / "node")
     for folder in (venv, *(tmp_path / name for name in projects)):
         shutil.rmtree(folder)
+    assert (node / "lib/libgreeter.so.2").read_text() == "as mkl's"
     variables = {"PATH": f"{node}/bin"}
     assert subprocess.check_output(["greet"], env=variables, text=True) == str(node)
     script = (
@@ -111,10 +114,7 @@ def test_a_venv_travels_with_its_interpreter_and_a_copy_of_its_editable_installs
 
 @pytest.fixture(scope="module")
 def conda(tmp_path_factory):
-    require("micromamba")
-    prefix = tmp_path_factory.mktemp("conda") / "prefix"
-    create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge"]
-    subprocess.run([*create, "python=3.11"], check=True)
+    prefix = conda_prefix(tmp_path_factory.mktemp("conda") / "prefix", "python=3.11")
     write_files(prefix, {"etc/conda/activate.d/mine.sh": 'export ACTIVATED="$CONDA_PREFIX" OVERRIDDEN=conda'})
     return prefix
 
@@ -203,10 +203,12 @@ def test_a_wheel_for_another_system_is_named_before_the_submit(local, venv):
         local.client.check(local.job("", environment=str(with_native_wheel(venv, "macosx_14_0_arm64"))))
 
 
-def test_a_wheel_that_needs_a_newer_glibc_is_named_before_any_script_starts(local, venv):
+@pytest.mark.parametrize("role", [{}, {"image": "newer"}], ids=["like the master's node", "unlike it"])
+def test_a_wheel_that_needs_a_newer_glibc_is_named_before_a_container_or_else_before_a_script(local, venv, role):
     with_native_wheel(venv, f"manylinux_9_2_{platform.machine()}")
     bundle = shutil.make_archive(str(local.folder / "packed"), "tar", venv)
-    status = local.finish(local.job('tell("started")', environment=bundle, restarts=3))
+    status = local.finish(local.job('tell("started")', environment=bundle, roles={"worker": role}, restarts=3))
+    assert status.failure.task == ("worker:0" if role else None) and bool(status.tasks[0].host) == bool(role)
     assert (status.failure.kind, status.restarts, list(local.gate.iterdir())) == ("bad_input", 0, [])
     assert "fast-2 cannot run on this node (Linux" in status.failure.message
     assert "fast.so needs GLIBC_9." in status.failure.message
@@ -234,6 +236,18 @@ def test_locally_a_venv_is_used_where_it_lies(local, venv):
     assert local.told("worker:0")["prefix"] == str(venv)
 
 
+@pytest.mark.parametrize("is_own", [False, True])
+def test_requirements_come_from_pips_index_unless_they_name_their_own(tmp_path, requirements, monkeypatch, is_own):
+    (wheel,), index = tmp_path.glob("*.whl"), (tmp_path / "index").as_uri()
+    named, pips = (f"--index-url {index}\ngreeter", f"{index}-empty") if is_own else ("greeter", index)
+    files = {"index/greeter/index.html": f'<a href="../../{wheel.name}">{wheel.name}</a>', "named.txt": named}
+    write_files(tmp_path, {**files, "pip.conf": f"[global]\nindex-url = {pips}"})
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"):
+        monkeypatch.delenv(name, raising=False)
+    assert local_python(tmp_path / "named.txt", print).with_name("greet").exists()
+
+
 def test_a_changed_local_package_reaches_the_next_run(local):
     project = "[project]\nname = 'mine'\nversion = '1'"
     write_files(local.folder, {"requirements.txt": "-e ./mine", "mine/pyproject.toml": project})
@@ -242,3 +256,12 @@ def test_a_changed_local_package_reaches_the_next_run(local):
         write_files(local.folder, {"mine/mine.py": f"VALUE = {value}"})
         local.succeed(job)
     assert local.log("worker:0") == ["1", "22"]
+
+
+def test_a_home_that_cannot_be_written_is_named_with_the_way_out(local, monkeypatch):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(TonyError, match=r"Cannot write to /proc/tony.* Set .* TONY_HOME"),
+    ):
+        patch.setenv("TONY_HOME", "/proc/tony")
+        local.submit(local.job(""))

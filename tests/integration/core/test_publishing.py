@@ -9,7 +9,8 @@ import pytest
 
 from airflow_tony import InputError, Job
 from airflow_tony._core.models.publishing import publish
-from airflow_tony._core.models.versions import Provenance
+from airflow_tony._core.models.records import Provenance
+from airflow_tony._core.models.retention import remove_old
 
 pytestmark = pytest.mark.slow
 
@@ -53,6 +54,15 @@ def test_a_model_that_passes_becomes_the_next_version_and_its_group_can_read_it(
 
     with ThreadPoolExecutor() as pool:
         assert sorted(pool.map(again, ["a", "b", "c", provenance["key"]]), key=int) == ["8", "9", "10", "11"]
+
+    # A rollback and the record of a removal have the readers of their model.
+    folder = rig.client.models(models)
+    copy = rig.locate(folder.rollback(8, by="operator", reason="a drill").uri)
+    assert copy.name == "12" and rig.files(str(copy)).keys() == rig.files(status.published).keys()
+    assert (access(copy), access(copy / "variables/data")) == ((group, "750"), (group, "640"))
+    assert remove_old(version.parent, 1, "operator", rig.client.file_systems) == ["8", "9", "10"]
+    assert access(version.parent / ".removed-8") == (group, "640")
+    assert [each.name for each in folder.list()] == ["12", "11", "7"] and len(folder.history()) == 9
 
 
 @pytest.mark.parametrize(

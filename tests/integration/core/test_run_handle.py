@@ -3,6 +3,7 @@
 import pytest
 
 from airflow_tony import Client, InputError, RunHandle, TonyError
+from airflow_tony._core.client.status import Status
 from tests.support.rig import HOLDS_AT_STEP_5
 
 
@@ -51,3 +52,7 @@ def test_a_handle_reads_nothing_until_it_is_used(local):
         _ = run.state
     with pytest.raises(InputError, match="is not a valid run name"):
         local.client.run("../escape")
+
+
+def test_no_method_of_a_handle_hides_an_attribute_of_the_status_that_submit_used_to_return():
+    assert not {name for name in (*Status.__annotations__, *dir(Status)) if name[0] != "_"} & set(dir(RunHandle))

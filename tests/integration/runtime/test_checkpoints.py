@@ -116,7 +116,7 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before_and_says_so(local):
     local.open("go")
     assert (local.wait().state, local.status().resumed_from_step) == ("succeeded", 2)
     assert local.log("worker:1") == ["from step 0", "from step 2"]
-    assert "checksum" in local.event("(step 3) is damaged")
+    assert "does not have its recorded size" in local.event("(step 3) is damaged")
 
 
 def test_names_links_and_times_survive_a_restore(local):

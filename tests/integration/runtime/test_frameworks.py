@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -12,10 +11,10 @@ import pytest
 import yaml
 
 from airflow_tony import InputError, Job
+from tests.support.installing import conda_prefix, install, uv
 from tests.support.rig import CHECKOUT, PLAIN_PYTHON, eventually
 
 EXAMPLES = CHECKOUT / "examples"
-UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
 def test_mxnet_is_refused_without_its_plugin(local):
@@ -46,9 +45,9 @@ def test_the_examples_of_a_framework_and_a_listener_run_on_nodes_that_lack_them(
     job = Job.from_yaml(EXAMPLES / "listener/job.yaml", framework)
     with pytest.raises(InputError, match="framework ring"):
         yarn.submit(job)
-    install = [*UV, "pip", "install", "--no-build-isolation", "--no-cache"]
     source, installed = shutil.copytree(EXAMPLES / "framework", yarn.folder / "source"), yarn.folder / "installed"
-    subprocess.run([*install, "--python", sys.executable, "--target", installed, source], check=True)
+    options = ["--no-build-isolation", "--no-cache", "--python", sys.executable, "--target", installed]
+    uv("pip", "install", *options, source)
     monkeypatch.syspath_prepend(installed)
     yarn.succeed(job)
     (first,), (second,) = yarn.log("worker:0"), yarn.log("worker:1")
@@ -74,11 +73,15 @@ def kill_after_a_checkpoint(rig, task):
 
 
 @pytest.mark.slow
-def test_distributed_data_parallel_resumes_after_a_crash(local):
-    folder, venv = copy_that_holds(local, "pytorch", "train.py", "optimizer.step()", "step == 150"), local.folder / "v"
-    subprocess.run([*UV, "venv", "--python", PLAIN_PYTHON, venv], check=True)
-    subprocess.run([*UV, "pip", "install", "--python", venv, "--requirement", folder / "requirements.txt"], check=True)
-    overrides = {"environment": str(venv), "env": {"STEPS": 300, "GLOO_SOCKET_IFNAME": "lo"}}
+@pytest.mark.parametrize("build", ["conda-forge", pytest.param("requirements.txt", marks=pytest.mark.full)])
+def test_distributed_data_parallel_resumes_after_a_crash(local, build):
+    folder = copy_that_holds(local, "pytorch", "train.py", "optimizer.step()", "step == 150")
+    prefix = local.folder / "environment"
+    if build == "conda-forge":  # PyPI's build brings gigabytes of CUDA libraries
+        conda_prefix(prefix, "python=3.11", "pytorch=*=cpu_generic*", "numpy")
+    else:
+        install(prefix, PLAIN_PYTHON, "--requirement", folder / build)
+    overrides = {"environment": str(prefix), "env": {"STEPS": 300, "GLOO_SOCKET_IFNAME": "lo"}}
     local.submit(Job.from_yaml(folder / "job.yaml", overrides))
     first_loss = local.until(lambda status: status.metrics).metrics["loss"]
     kill_after_a_checkpoint(local, "worker:1")

@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from tests.support.rig import eventually
+from tests.support.tables import write_uneven
+
 REPORTS = """
 from airflow_tony import training
 for step in range(1, 7):
@@ -51,7 +54,54 @@ else:
 def test_the_curves_of_a_loop_and_of_fit_end_where_the_loss_diverged(local, kind):
     job = local.job(DIVERGES, python=sys.executable, roles={"worker": {"memory": "2g"}}, env={"KIND": kind})
     assert local.finish(job).failure.kind == "diverged"
-    curves = local.client.run(local.run).details.report()["curves"]
+    report = local.client.run(local.run).details.report()
+    curves = report["curves"]
+    assert report["progress"].total_steps == {"loop": 9, "fit": 5}[kind]
     assert curves["loss"][-1] == (5, "NaN")
     if kind == "loop":
         assert curves == {"loss": [(1, 2), (2, 2), (3, 9), (4, 1), (5, "NaN")], "rare": [(2, 1), (4, 3)]}
+
+
+ONE_WORKER_IS_SLOW = """
+import keras, tensorflow as tf
+from airflow_tony import training
+
+def pause(when):
+    if TASK == "worker:1" and (GATE / "slow-input").exists() == when:
+        time.sleep(0.3 if when else 0.1)
+    return 0.0
+
+def wait_for_rows(features, *rest):
+    delay = tf.cast(tf.numpy_function(lambda: pause(True), [], tf.float64), tf.float32)
+    return {name: each + tf.reshape(delay, []) for name, each in features.items()}, *rest
+
+strategy = training.strategy()
+data = training.dataset(os.environ["DATA"], columns=["a", "b"], label="y", batch_size=4).map(wait_for_rows)
+with strategy.scope():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+slow = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: pause(False))
+training.fit(model, data, epochs=3, callbacks=[slow], checkpoint_every=10)
+"""
+
+
+@pytest.mark.slow
+def test_fit_tells_its_total_its_epoch_and_which_synchronous_worker_holds_up_the_other_and_why(local):
+    data = write_uneven(local.folder / "data", [4000])
+    roles = {"worker": {"instances": 2, "memory": "2g"}}
+    local.submit(local.job(ONE_WORKER_IS_SLOW, python=sys.executable, roles=roles, env={"DATA": data}))
+
+    def until_slowest(is_input):
+        def report():
+            found = local.client.run(local.run).details.report()
+            assert found["state"] in ("pending", "running"), found["failure"]
+            slowest = found["progress"] and found["progress"].slowest
+            return slowest and (slowest.task, slowest.is_input) == ("worker:1", is_input) and found
+
+        return eventually(report, 120)
+
+    progress = until_slowest(is_input=False)["progress"]
+    assert (progress.total_steps, progress.epoch, progress.epochs) == (3000, 1, 3) and progress.steps_per_second < 15
+    local.open("slow-input")
+    spent = until_slowest(is_input=True)["time_spent"]
+    assert min(spent.queue, spent.start, spent.input, spent.compute, spent.checkpoints) > 0 == spent.steps

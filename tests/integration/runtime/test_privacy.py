@@ -157,3 +157,10 @@ def archive_of(path, members):
                 member.type, member.linkname, member.size = (tarfile.SYMTYPE, link, 0) if link else (b"0", "", 6)
                 archive.addfile(member, io.BytesIO(b"theirs"))
     return path
+
+
+def test_a_script_on_the_local_cluster_inherits_none_of_airflows_connections_variables_and_keys(local, monkeypatch):
+    for name in ("AIRFLOW_CONN_WAREHOUSE", "AIRFLOW_VAR_TOKEN", "AIRFLOW__CORE__FERNET_KEY", "ANY_OTHER"):
+        monkeypatch.setenv(name, "from the worker")
+    local.succeed(local.job("print([name for name, value in os.environ.items() if value == 'from the worker'])"))
+    assert local.log("worker:0") == ["['ANY_OTHER']"]

@@ -5,22 +5,16 @@ import re
 import subprocess
 import sys
 
-import msgspec
 import pytest
 
 from airflow_tony import Client, InputError
 from airflow_tony._backends.clusters.yarn import master
 from airflow_tony._backends.hadoop.configuration import HadoopConfiguration
-from airflow_tony._core.run_store.folder import DamagedRecordError
-from airflow_tony._core.run_store.records import Checkpoint, Manifest
-from airflow_tony.runtime.executor.checkpoints import restore as restoring
-from airflow_tony.runtime.executor.checkpoints.snapshots import scan, take_snapshot
-from airflow_tony.runtime.executor.checkpoints.upload import Uploader
 from airflow_tony.runtime.executor.process.descendants import descendants
 from airflow_tony.runtime.protocol import beat_seconds
 from benchmarks.crowd.drill import drill
 from benchmarks.report import Report
-from tests.support.rig import CHECKOUT, require, write_files
+from tests.support.rig import CHECKOUT, require
 
 
 @pytest.mark.slow
@@ -61,35 +55,6 @@ def test_the_master_grows_with_the_job_and_its_heap_wins_over_skeins(tmp_path):
     variables = master.java_variables(1280, configured(tmp_path, []))
     flags = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert re.findall(r" MaxHeapSize +:?= (\d+)", flags.stdout) == [str(384 * 2**20)]
-
-
-def committed(rig, content, readers):
-    """Uploads one file as a gang of `readers` would, and returns the run's folder with the checkpoint."""
-    run, folder = rig.locate(rig.put({})), write_files(rig.folder / "saved", {"weights": content})
-    uploader = Uploader(folder, [], None, run, lambda: f"{readers}", readers)
-    files = uploader.upload(take_snapshot(folder, scan(folder), {}, rig.folder, lambda: True), without=())
-    (run / "manifest.json").create([msgspec.json.encode(Manifest(1, 1, files))])
-    return run, files[0]
-
-
-def test_a_checkpoint_gets_more_copies_for_more_readers(yarn):
-    def copies(readers):
-        run, file = committed(yarn, b"weights", readers)
-        return run.store._call("GET", "GETFILESTATUS", (run / file.data).path).json()["FileStatus"]["replication"]
-
-    assert [copies(readers) for readers in (2, 50, 1000)] == [1, 7, 10]
-
-
-@pytest.mark.parametrize("size", [3000, 3001])
-def test_a_large_file_is_restored_block_by_block_and_a_short_one_is_found_out(rig, monkeypatch, size):
-    monkeypatch.setattr(restoring, "_BLOCK_BYTES", 1000)
-    run, file = committed(rig, content := os.urandom(size), 2)
-    checkpoint, target = Checkpoint(1, 1, "manifest.json"), rig.folder / "restored"
-    restoring.restore(run, checkpoint, target)
-    assert (target / "weights").read_bytes() == content
-    (run / file.data).create([content[:1500]])
-    with pytest.raises(DamagedRecordError, match="does not have its recorded size"):
-        restoring.restore(run, checkpoint, target)
 
 
 def test_a_tail_leaves_out_earlier_output_and_says_how_much(local):

@@ -67,6 +67,12 @@ def act(simulation, action, choice):
             simulation.lose(task, "Container preempted by scheduler" if action == "preempt" else None)
         case "freeze" if (executor := simulation.executor(task)) and executor.is_connected:
             executor.is_silent = True
+        case "notice" if executor := simulation.executor(task):
+            simulation.pending.append(events.PreemptionNotice(executor.container))
+        case "train":
+            for each in simulation.running.values():
+                each.step, each.saves_when_stopped = (each.step or 0) + 1, choice % 4 > 0
+            simulation.settle(choice)
         case "shrink":
             simulation.room = 1 + choice % 5
         case "damage" if (
@@ -161,3 +167,18 @@ def test_a_job_of_any_shape_ends_under_any_faults_and_succeeds_only_with_its_chi
             assert "worker:1" in outputs or "although worker:1 failed" in simulation.said
         verdicts.add(simulation.state.state)
     assert verdicts >= {"succeeded", "failed"}
+
+
+def test_an_elastic_job_ends_under_any_faults_and_succeeds_only_with_every_task_of_its_last_start():
+    verdicts, said = set(), ""
+    for seed in SEEDS[:200]:
+        script = script_for(seed, CLUSTERS_FAULTS, OWN_FAULTS, ["train", "train", "notice", "shrink"] * 4)
+        more = {"worker": {"instances": 5, "min_instances": 2}}
+        simulation = play(script, restarts=seed % 4, cluster_restarts=9, allocation_seconds=10, room=4, more=more)
+        if (state := simulation.state).state == "succeeded":
+            outputs = {str(task): start for task, start in simulation.commands[-1].outputs.items()}
+            workers = [f"worker:{number}" for number in range(state.sizes[-1].instances)]
+            assert len({outputs[task] for task in workers}) == 1 and outputs.items() <= simulation.succeeded_in.items()
+        verdicts.add(state.state)
+        said += simulation.said
+    assert verdicts >= {"succeeded", "failed"} and all(each in said for each in ("Growing", "Shrinking", "about to"))

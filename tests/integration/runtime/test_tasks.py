@@ -89,7 +89,7 @@ def test_a_gang_gets_its_variables_and_inputs_and_its_outputs_are_merged(rig):
 
     own = {f"model/{role}%3A0": "own" for role in ("chief", "worker", "evaluator")}
     assert rig.files(status.output) == {"model/same": "chief:0", **own}
-    assert rig.files(f"{rig.record.location}/tensorboard")["000001/worker-0/events.out.tfevents.1"] == "worker:0"
+    assert (rig.record.location / "tensorboard/000001/worker-0/events.out.tfevents.1").read() == b"worker:0"
     assert (status.step, status.metrics) == (7, {"loss": None, "who": 0})
     assert [task.state for task in status.tasks] == ["succeeded"] * 3 + ["stopped"]
     assert not is_running(ps["pid"]) and not rig.live_applications()

@@ -6,7 +6,7 @@ import pytest
 import requests
 
 from tests.support.browser import browser_page
-from tests.support.rig import HOLDS_AT_STEP_5, eventually
+from tests.support.rig import eventually
 from tests.support.tables import job_with_tensorflow
 
 pytestmark = pytest.mark.slow
@@ -79,7 +79,7 @@ def test_one_curve_across_a_restart_is_drawn_behind_the_tracking_url_and_is_ther
     ("memory", "message"), [("2g", "Add tensorboard to the environment"), ("256m", "no memory to spare")]
 )
 def test_the_page_needs_its_secret_and_says_why_it_is_empty(local, memory, message):
-    local.submit(local.job(HOLDS_AT_STEP_5, roles={"worker": {"memory": memory}}))
+    local.submit(local.job('wait_for("go")', roles={"worker": {"memory": memory}}))
     url = local.until(lambda status: status.state == "running" and status.tensorboard).tensorboard
     assert message in get(url).text and get(re.sub(r"\w+/$", "", url)).status_code == 404
     local.open("go")

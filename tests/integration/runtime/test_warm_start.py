@@ -7,15 +7,9 @@ import textwrap
 import pytest
 
 from tests.support.rig import write_files
+from tests.support.small_tensorflow import with_small_tensorflow
 
 pytestmark = pytest.mark.slow
-
-SMALL_TENSORFLOW = """
-import os, random
-imported_by, flavour, word = os.getpid(), os.environ.get("FLAVOUR"), random.getrandbits(32)
-os.environ["SET_BY_IMPORT"] = "yes"
-ballast = b"x" * int(os.environ.get("BALLAST_MIB", 0)) * 2**20
-"""
 
 DESCRIBES_ITSELF = """
 import __main__
@@ -45,8 +39,7 @@ def starts(rig, *parts, last=1, **fields):
     """Runs a script that crashes in every start but the last, and returns what each start found."""
     script = f"from airflow_tony import training\nLAST = {last}\n" + "\n".join(map(textwrap.dedent, parts))
     if "python" not in fields:
-        packages = write_files(rig.folder / "packages", {"tensorflow/__init__.py": SMALL_TENSORFLOW})
-        fields["env"] = {"PYTHONPATH": str(packages), **fields.get("env", {})}
+        fields["env"] = {**with_small_tensorflow(rig), **fields.get("env", {})}
     fields.setdefault("roles", {"worker": {"memory": "2g"}})
     assert rig.succeed(rig.job(script + DESCRIBES_ITSELF, restarts=1, **fields)).restarts == last
     return [rig.told(f"start-{number}") for number in range(last + 1)]

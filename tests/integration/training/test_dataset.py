@@ -192,7 +192,7 @@ def test_an_array_of_another_length_an_open_quote_and_other_formats_are_errors(t
     assert "arrays/2: v has 2 values in the first rows, but 3" in refusal(tmp_path / "arrays")
     write_files(tmp_path, {"open.csv": 'n,text\n1,"a\n2,b\n', "part.orc": b"ORC\n\x01", "header.csv": "n,text\n"})
     assert "is never closed" in refusal(tmp_path / "open.csv")
-    assert "it is ORC" in refusal(tmp_path / "part.orc")
+    assert "it has no ORC footer" in refusal(tmp_path / "part.orc")
     assert "has no rows" in refusal(tmp_path / "header.csv")
     assert "TONY_INPUT_TRAIN" in refusal("train")
 

@@ -102,7 +102,7 @@ def test_two_workers_match_one_and_a_resumed_training_matches_an_unbroken_one_bi
 
 
 COORDINATED = """
-    import importlib
+    import importlib, math
     keras = importlib.import_module(os.environ["PACKAGE"])
     from airflow_tony.training._data.source import Source
     chunk = Source.chunk
@@ -125,11 +125,16 @@ COORDINATED = """
     tell("trained", {**history.history, "updates": int(model.optimizer.iterations.numpy())})
     saved = keras.models.load_model(training.export(model) / "model.keras", compile=False)
     ones = tf.nest.map_structure(lambda each: tf.ones((1, *each.shape[1:]), each.dtype), model.input)
+    stored = tf.train.list_variables(str(OUTPUT / "saved_model/variables/variables"))
+    tell("stored", [sum(math.prod(shape) for _, shape in stored if shape), model.count_params()])
     tell("predicted", [float(tf.squeeze(each(ones))) for each in (saved, model)])
 """
 
 
-@pytest.mark.parametrize(("package", "chief"), [("keras", {"chief": {}}), ("tf_keras", {})])
+# In CI, the example of parameter servers and a test of Flink have Keras 3.
+@pytest.mark.parametrize(
+    ("package", "chief"), [pytest.param("keras", {"chief": {}}, marks=pytest.mark.full), ("tf_keras", {})]
+)
 def test_parameter_servers_train_each_row_once_through_a_stop_that_saves(local, package, chief):
     inputs = {"train": write_uneven(local.folder / "data", SIZES)}
     roles = {**chief, "worker": {"instances": 2}, "ps": {}}
@@ -156,3 +161,6 @@ def test_parameter_servers_train_each_row_once_through_a_stop_that_saves(local, 
     assert (local.locate(status.output) / "saved_model/variables/variables.index").stat()
     saved, trained = local.told("predicted")
     assert saved == pytest.approx(trained)
+    if package == "tf_keras":
+        stored, weights = local.told("stored")
+        assert stored == weights and "AutoGraph" not in str(local.log())

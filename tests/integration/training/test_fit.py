@@ -11,6 +11,8 @@ import pyarrow as pa
 import pytest
 
 from airflow_tony import training
+from airflow_tony.runtime.executor.checkpoints.snapshots import scan, take_snapshot
+from airflow_tony.runtime.executor.checkpoints.upload import Uploader
 from tests.support import networks
 from tests.support.rig import CHECKOUT
 from tests.support.tables import as_worker, rows, write, write_uneven
@@ -433,6 +435,27 @@ def test_a_checkpoint_of_format_1_resumes(keras3, tmp_path, capsys):
     ]
     assert "Resuming at step 8." in capsys.readouterr().out
     assert histories[0] == {name: pytest.approx(values, rel=1e-4) for name, values in histories[1].items()}
+
+
+def test_a_large_frozen_embedding_is_uploaded_once_and_restored(keras3, local, restart):
+    def train():
+        embedding = keras3.layers.Embedding(2**20, 4, trainable=False)
+        model = keras3.Sequential([keras3.Input((), dtype="int32"), embedding, keras3.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        training.fit(model, np.arange(50), Y, epochs=3, callbacks=[uploading], checkpoint_every=2)
+        return model
+
+    def upload(*_):
+        folder = local.folder / "checkpoints"
+        uploader.upload(take_snapshot(folder, scan(folder), {}, local.folder, lambda: True), without=())
+
+    (local.folder / "checkpoints").mkdir()
+    run, uploading = local.locate(local.put({})), keras3.callbacks.LambdaCallback(on_epoch_end=upload)
+    uploader = Uploader(local.folder / "checkpoints", [], None, run, map(str, range(9)).__next__)
+    trained = train()
+    assert len(run.entries()) > 1 and [entry.size for _, entry in run.tree() if entry.size > 2**20] == [2**24]
+    restart()
+    assert_same_weights(train(), trained)
 
 
 def test_each_mistake_of_a_script_gets_a_message_that_names_it(keras3, tmp_path, restart):

@@ -1,33 +1,31 @@
 """`training.dataset` on HDFS, on what Spark writes, and across the starts of a run."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from airflow_tony import training
-from tests.support.rig import Rig, require
+from tests.support.rig import Rig
 from tests.support.tables import columns_of, job_with_tensorflow, rows, write, write_uneven
 
 pytestmark = pytest.mark.slow
 
-SPARK_WRITES = r"""
-import sys
-from pyspark.sql import SparkSession, functions as F
-from pyspark.ml.feature import VectorAssembler
 
-spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", False).getOrCreate()
-rows = spark.sql('''
-    select id, cast(id / 4 as decimal(20, 2)) price, timestamp_seconds(id * 60) seen, date_from_unix_date(int(id)) day,
-        if(id = 2, null, concat('say "', id, '", twice')) text, array(id, 1.5d) pair, if(id = 0, 'a/b c', null) city
-    from range(3)
-''')
-wide = rows.withColumns({f"zero{n}": F.when(F.col("id") == 1, 7.0).otherwise(0.0) for n in range(5)})
-wide = VectorAssembler(inputCols=["price", *(f"zero{n}" for n in range(5))], outputCol="vector").transform(wide)
-wide.select(*rows.columns, "vector").write.partitionBy("city").parquet(f"{sys.argv[1]}/parquet")
-rows.drop("pair").write.partitionBy("city").csv(f"{sys.argv[1]}/csv", header=True, compression="gzip")
-"""
+def write_with_spark(spark, folder):
+    from pyspark.ml.feature import VectorAssembler
+    from pyspark.sql import functions as F
+
+    rows = spark.sql("""
+        select id, cast(id / 4 as decimal(20, 2)) price, timestamp_seconds(id * 60) seen,
+            date_from_unix_date(int(id)) day, if(id = 2, null, concat('say "', id, '", twice')) text,
+            array(id, 1.5d) pair, if(id = 0, 'a/b c', null) city
+        from range(0, 3, 1, 1)
+    """)
+    wide = rows.withColumns({f"zero{n}": F.when(F.col("id") == 1, 7.0).otherwise(0.0) for n in range(5)})
+    wide = VectorAssembler(inputCols=["price", *(f"zero{n}" for n in range(5))], outputCol="vector").transform(wide)
+    for format in ("parquet", "orc"):
+        wide.select(*rows.columns, "vector").write.partitionBy("city").format(format).save(f"{folder}/{format}")
+    rows.drop("pair").write.partitionBy("city").csv(f"{folder}/csv", header=True, compression="gzip")
 
 
 def upload(rig, folder):
@@ -44,15 +42,11 @@ def on_hdfs(tmp_path, sandbox):
         yield rig
 
 
-@pytest.mark.xdist_group("tensorflow")
-def test_what_spark_writes_is_read_from_hdfs_under_plain_python(on_hdfs, monkeypatch):
-    require("java")
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
-    subprocess.run([sys.executable, "-c", SPARK_WRITES, on_hdfs.folder], check=True)
+def test_what_spark_writes_is_read_from_hdfs_under_plain_python(spark, on_hdfs, monkeypatch):
+    write_with_spark(spark, on_hdfs.folder)
     monkeypatch.setenv("HADOOP_CONF_DIR", on_hdfs.variables["HADOOP_CONF_DIR"])
     found = {}
-    for name in ("parquet", "csv"):
+    for name in ("parquet", "orc", "csv"):
         columns = columns_of(training.dataset(upload(on_hdfs, on_hdfs.folder / name), fill=0))
         ids = columns["id"]
         found[name] = {key: [values[ids.index(id_)] for id_ in range(3)] for key, values in columns.items()}
@@ -66,6 +60,7 @@ def test_what_spark_writes_is_read_from_hdfs_under_plain_python(on_hdfs, monkeyp
     }
     vectors = [[0] * 6, [0.25, *[7] * 5], [0.5, *[0] * 5]]  # sparse, dense and sparse
     assert found["parquet"] == {**found["csv"], "pair": [[0, 1.5], [1, 1.5], [2, 1.5]], "vector": vectors}
+    assert found["orc"] == found["parquet"]
 
 
 COUNTS_ROWS = """

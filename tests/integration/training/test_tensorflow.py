@@ -32,7 +32,7 @@ def test_two_workers_resume_from_a_save_made_just_before_one_crashed(local):
     assert any(line.startswith("Restart 1: worker:0") for line in local.log("tony"))
 
 
-@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+@pytest.mark.parametrize("package", ["keras", pytest.param("tf_keras", marks=pytest.mark.full)])
 def test_backup_and_restore_resumes_at_its_epoch(local, package):
     script = f"""
         import {package} as keras, numpy as np

@@ -1,12 +1,23 @@
 """Each test passes its own folders and its connection in the DAG run's conf."""
 
+import os
+import threading
 from datetime import datetime, timedelta
 
 from airflow.providers.openlineage.utils.selective_enable import enable_lineage
 from airflow.sdk import DAG, Asset, AssetAlias, task
+from airflow.sdk.log import mask_secret
 
 from airflow_tony import Role
-from airflow_tony.operators import TonyTrainOperator
+from airflow_tony.operators import (
+    TonyApprovalOperator,
+    TonyListModelsOperator,
+    TonyPromoteOperator,
+    TonyRollbackOperator,
+    TonyShowModelOperator,
+    TonyTrainOperator,
+    TonyTuneOperator,
+)
 from airflow_tony.sensors import TonyJobSensor
 
 PLACE = {
@@ -31,6 +42,27 @@ for place, deferrable in (("worker", False), ("triggerer", True)):
 
     with DAG(f"limited_on_{place}"):
         TonyTrainOperator(task_id="train", deferrable=deferrable, execution_timeout=timedelta(seconds=25), **NAMED)
+
+
+class SlowToSubmit(TonyTrainOperator):
+    """A Variable can have it hold, or fail, before its submit."""
+
+    def _job(self, default_name, context, scratch):
+        if hold := context["var"]["value"].get(f"hold-{context['run_id']}", None):
+            if hold == "fail":
+                mask_secret("its password")
+                raise OSError("<b>no</b> job with its password")
+            self.log.info("Holding")
+            threading.Event().wait()
+        return super()._job(default_name, context, scratch)
+
+
+with DAG("cleared"):
+    SlowToSubmit(task_id="train", deferrable=True, restarts=1, **NAMED)
+
+with DAG("tuned"):
+    study = {"parameters": {"rate": [0.3, 0.6, 1.2]}, "minimize": "loss", "trials": 3, "parallel": 1, "prune": False}
+    TonyTuneOperator(task_id="train", publish_to=f"{os.environ['AIRFLOW_HOME']}/models", **study, **JOB)
 
 with DAG("retried"):
     TonyTrainOperator(task_id="train", retries=1, deferrable=True, **NAMED)
@@ -75,6 +107,19 @@ with DAG("dated", schedule="@daily", start_date=datetime(2013, 12, 1), end_date=
         pathlib.Path(os.environ["TONY_OUTPUT_DIR"], "model.keras").write_text(" ".join([*earlier, ds[-2:]]))
 
     learn()
+
+with DAG("approved", params={"no_part_of_the_form": 1}):
+    FOLDER = {"folder": MODELS, "tony_conn_id": PLACE["tony_conn_id"]}
+    ANNOUNCED = {"outlets": [Asset("approved")]}
+    trials = TonyTrainOperator.partial(
+        task_id="train", publish_to=MODELS, require_approval=True, max_active_tis_per_dag=1, **ANNOUNCED, **JOB
+    ).expand(env=[{"LOSS": "0.19"}, {"LOSS": "1.023"}])
+    HELD = "{{ ti.xcom_pull('train', map_indexes=0).model }}"
+    approve = TonyApprovalOperator(task_id="approve", model=HELD, **ANNOUNCED, **FOLDER)
+    rollback = TonyRollbackOperator(task_id="rollback", reason="drill", **ANNOUNCED, **FOLDER)
+    promote = TonyPromoteOperator(task_id="promote", model=approve.output["uri"], reason="drill is over", **FOLDER)
+    readers = [TonyListModelsOperator(task_id="list", **FOLDER), TonyShowModelOperator(task_id="show", **FOLDER)]
+    trials >> approve >> rollback >> promote >> readers
 
 with DAG("detached"):
     submit = TonyTrainOperator(task_id="train", wait_for_completion=False, **JOB)

@@ -111,4 +111,4 @@ def test_a_uri_on_another_cluster_is_refused():
     with pytest.raises(InputError, match="three slashes"):
         file_systems.locate("hdfs://features/ds=1")
     with pytest.raises(InputError, match="unknown file system"):
-        file_systems.locate("s3://bucket/a")
+        file_systems.locate("abfs://container/a")

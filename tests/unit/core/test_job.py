@@ -142,3 +142,11 @@ def test_a_run_name_cannot_leave_its_folder(name):
 @given(st.text())
 def test_any_job_name_gives_a_good_and_new_run_name(job_name):
     assert check_run_name(new_run_name(job_name)) != new_run_name(job_name)
+
+
+def test_the_read_options_of_a_comparison_keep_their_types_in_a_job_file(tmp_path):
+    job = JOB + "inputs: {v: v}\npublish_to: m\ncompare: {data: v, label: y, margins: {auc: 0}, read: %s}\n"
+    found = read(tmp_path, job % "{skip_rows: 1, header: True, null_values: [-1], fill: {age: 0.5, zip: 007, c: x}}")
+    fill = {"age": 0.5, "zip": "007", "c": "x"}
+    assert found.compare.read == {"skip_rows": 1, "header": True, "null_values": ["-1"], "fill": fill}
+    assert read(tmp_path, job % "{fill: 0, header: [1, b]}").compare.read == {"fill": 0, "header": ["1", "b"]}

@@ -16,7 +16,8 @@ from pyarrow import orc
 from airflow_tony import InputError
 from airflow_tony._backends.settings import Settings
 from airflow_tony._core.client.backends import Backends
-from airflow_tony._core.inputs.listing import ReadableInput, list_files, list_input
+from airflow_tony._core.inputs.listing import ReadableInput, list_input
+from airflow_tony._core.inputs.unchanged import first_changed
 from tests.support.rig import write_files
 
 ROWS = "x\n1\n"
@@ -112,18 +113,20 @@ def test_finished_data_is_taken_whatever_lies_beside_it(names, path, files, expe
 
 
 def test_files_are_still_found_when_a_writer_has_begun_since(tmp_path, file_systems):
-    write_files(tmp_path, {"a": ROWS, "_temporary/0/b": ROWS})
-    assert [file.name for file in list_files(str(tmp_path), file_systems)] == ["a"]
+    write_files(tmp_path, dict.fromkeys("abc", ROWS))
+    listed = list_input(str(tmp_path), "stream", file_systems)
+    write_files(tmp_path, {"_temporary/0/b": ROWS})
+    assert first_changed(listed.files, file_systems) is None
 
 
 def test_a_format_that_cannot_be_streamed_is_refused_and_can_be_copied(tmp_path, names):
     orc.write_table(pa.table({"x": [1]}), tmp_path / "000000_0")
-    write_files(tmp_path, {"a": b"Obj\x01\x02", "b": '{"x": 1}\n', "c.json.gz": b"\x1f\x8b", "d": "ORC,n\n1,2\n"})
-    for name, what in {"000000_0": "ORC", "a": "Avro", "b": "JSON", "c.json.gz": "JSON"}.items():
+    write_files(tmp_path, {"a": b"SEQ\x06\x02", "b": '{"x": 1}\n', "c.json.gz": b"\x1f\x8b", "d": "ORC,n\n1,2\n"})
+    for name, what in {"a": "a SequenceFile", "b": "JSON", "c.json.gz": "JSON"}.items():
         with pytest.raises(InputError, match=f"{name}: it is {what}"):
             names(name)
         assert names(name, mode="copy") == names(name, mode="share") == [name]
-    assert names("d") == ["d"]
+    assert names("d") == ["d"] and names("000000_0") == ["000000_0"]
 
 
 def test_an_unknown_binary_format_is_refused_and_any_form_of_text_is_not(tmp_path, names):

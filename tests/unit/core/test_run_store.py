@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from airflow_tony import TonyError
 from airflow_tony._core.run_store import lease
 from airflow_tony._core.run_store.checkpoints import CheckpointStore, new_upload_folder
 from airflow_tony._core.run_store.logs import LogReader, LogWriter
+from airflow_tony._core.run_store.outbox import Outbox
 from airflow_tony._core.run_store.plan import Task
 from airflow_tony._core.run_store.records import CheckpointFile, Epoch, Manifest, Owner
 from airflow_tony.runtime.executor.checkpoints.restore import restore
@@ -194,3 +196,15 @@ def test_a_run_folder_of_a_later_format_is_refused(local):
     (local.record.location / "claims/000001.json").create([json.dumps({"format": 2, "new": "shape"}).encode()])
     with pytest.raises(TonyError, match=r"has format 2.*Upgrade"):
         local.status()
+
+
+def test_one_process_at_a_time_sends_a_run_to_mlflow_unless_it_has_died(local):
+    root = local.backends.root
+    outbox, file = Outbox(root), Path(root.path, "mlflow/run.lock")
+    with outbox.lock("run") as first, outbox.lock("run") as second, outbox.lock("other") as other:
+        assert (first, second, other) == (True, False, True)
+    assert not file.exists()
+    file.touch()
+    os.utime(file, (0, 0))
+    with outbox.lock("run") as after_a_death:
+        assert after_a_death

@@ -72,3 +72,12 @@ def test_vitals_have_the_latest_use_the_peak_and_the_mean():
     vitals = history_builder.history(15).vitals["worker:0"]
     assert (vitals.silent_seconds, vitals.memory_mib, vitals.peak_memory_mib) == (3, 400, 900)
     assert (vitals.cores, vitals.mean_cores) == (1, 1.5)
+
+
+def test_a_metric_that_the_chief_lacks_has_the_curve_of_the_first_task_with_it():
+    history_builder = HistoryBuilder(CHIEF, claimed_at=0)
+    for task, metrics in [(("evaluator", 0), "a"), (("worker", 2), "bc"), (("worker", 1), "bc"), (CHIEF, "ab")] * 2:
+        points = {name: [Point(1, task[1] + 10 * (task[0] == "evaluator"))] for name in metrics}
+        history_builder.receive(Task(*task), Heartbeat(1, 1, points=points), 0)
+    curves = history_builder.history(0).curves
+    assert curves == {"a": [(1, 0)], "a (evaluator:0)": [(1, 10)], "b": [(1, 0)], "c": [(1, 1)]}

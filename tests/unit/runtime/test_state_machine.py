@@ -6,6 +6,8 @@ from airflow_tony._core.run_store.diagnostics import CANNOT_START_TAG
 from airflow_tony._core.run_store.records import Checkpoint, Failure
 from airflow_tony.runtime import protocol
 from airflow_tony.runtime.coordinator.policy import events
+from airflow_tony.runtime.coordinator.policy.context import PolicyContext
+from airflow_tony.runtime.coordinator.policy.distribution import Distribution
 from tests.support.simulation import SECONDARY_ERROR, TRACEBACK, Simulation, raised
 
 TWO_CHECKPOINTS = [Checkpoint(1, 10, "a"), Checkpoint(2, 20, "b")]
@@ -397,3 +399,21 @@ def test_an_evaluator_has_its_time_for_each_checkpoint_and_only_the_last_ones_me
         evaluator.evaluated, evaluator.metrics = number, {"eval_auc": 0.9}
         assert simulation.settle(4).state == "running"
     assert (simulation.settle(4).state, simulation.state.metrics) == ("succeeded", metrics)
+
+
+def test_a_checkpoint_goes_from_the_chief_once_to_each_node_in_a_few_hops():
+    context = PolicyContext(Simulation(workers=1000).plan, 0.0, iter([]))
+    for number, member in enumerate(context.members):
+        member.container, member.host = f"node-{(number + 7) % 250}/{number}", f"node-{(number + 7) % 250}"
+    distribution, source_of = Distribution(context, 1, context.members[::-1]), {}
+    for member in (member for member in context.members if distribution.role_of(member).serves):
+        context.commands = []
+        distribution.note_listening(member, 1)
+        source_of |= {command.container: member.container for command in context.commands}
+
+    def hops(container):
+        return 1 + hops(source_of[container]) if container in source_of else 0
+
+    assert [each for each in context.members if not distribution.role_of(each).fetches] == [context.chief]
+    assert len(source_of) == 999 and max(map(hops, source_of)) == 8
+    assert sum(to.partition("/")[0] != source.partition("/")[0] for to, source in source_of.items()) == 249

@@ -10,26 +10,10 @@ from hypothesis import strategies as st
 
 from airflow_tony.training._data import order as ordering
 from airflow_tony.training._data.order import Order
-from airflow_tony.training._data.reader import Pass, Reader
 from airflow_tony.training._data.source import Options, Source
 from airflow_tony.training._data.stored_order import restored_order
+from tests.support.tables import read_batches as batches
 from tests.support.tables import rows, write, write_uneven
-
-
-@pytest.fixture
-def as_if_large(monkeypatch):
-    monkeypatch.setattr(ordering, "_SMALL_ROWS", 0)
-    monkeypatch.setattr(ordering, "_FEW_NUMBERS", 64)
-    monkeypatch.setattr("airflow_tony.training._data.spill.MEMORY_BYTES", 2000)
-
-
-def batches(source, order, number=0, share=0, shares=1, step=0):
-    """The real values of the first column."""
-    reader = Reader(
-        source.catalog, source.schema, Pass(order, number, share, shares), step, source.options.shuffle_window
-    )
-    values, *_, is_real = reader.take(order.steps)
-    return [each[real].tolist() for each, real in zip(values, is_real, strict=True)]
 
 
 @settings(derandomize=True, deadline=None)

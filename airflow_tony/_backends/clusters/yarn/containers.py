@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_tony._backends.clusters.interface import ContainerChanges, Containers, MasterLostError
+from airflow_tony._backends.clusters.yarn.preemption import PreemptionNotices
 from airflow_tony._backends.clusters.yarn.skein_import import skein
 from airflow_tony._backends.hadoop.http import Identity
 from airflow_tony._backends.hadoop.node_manager import log_tail
@@ -37,7 +38,8 @@ class YarnContainers(Containers):
         security = skein.Security(cert_bytes=self.certificate.read_bytes(), key_bytes=self.key.read_bytes())
         self._master = _Master(os.environ["SKEIN_APPMASTER_ADDRESS"], self.application_id, security)
         self._skein_ids: dict[str, str] = {}
-        self._granted: set[str] = set()
+        self._granted: dict[str, int] = {}  # the number that ends YARN's id of each
+        self._notices = PreemptionNotices(Path.cwd())
 
     def set_timeout(self, seconds: float) -> None:
         self._master.timeout_seconds = seconds
@@ -55,7 +57,8 @@ class YarnContainers(Containers):
 
     def changes(self) -> ContainerChanges:
         # Running ones only while some are awaited: a large gang's list is costly every second.
-        states = ["SUCCEEDED", "FAILED", "KILLED", *(["RUNNING"] if self._skein_ids.keys() - self._granted else [])]
+        is_waiting = self._skein_ids.keys() - self._granted.keys()
+        states = ["SUCCEEDED", "FAILED", "KILLED", *(["RUNNING"] if is_waiting else [])]
         known = {each.id: each for each in self._master.get_containers(states=states)}
         changes, fetch_until = ContainerChanges({}, {}), time.monotonic() + _LOG_FETCHING_SECONDS
         for container, skein_id in list(self._skein_ids.items()):
@@ -64,8 +67,10 @@ class YarnContainers(Containers):
             if known[skein_id].state != "RUNNING":
                 changes.ended[container] = _cause(known[self._skein_ids.pop(container)], time.monotonic() < fetch_until)
             elif container not in self._granted:
-                self._granted.add(container)
+                self._granted[container] = int(known[skein_id].yarn_container_id.rpartition("_")[2])
                 changes.granted[container] = known[skein_id].yarn_node_http_address
+        if serials := self._notices.new_serials():
+            changes.to_be_preempted.extend(container for container, each in self._granted.items() if each in serials)
         return changes
 
     def show_tensorboard(self, target: str) -> str | None:

@@ -50,7 +50,7 @@ class Driver:
     def submit(self, request: Mapping[str, Any], startup: bytes) -> str:
         with tempfile.TemporaryDirectory(prefix="submit-", dir=scratch_folder()) as scratch:
             masters, files = request["master"], dict(request["master"]["files"])
-            for name, content in {STARTUP_FILE: startup, master.POLLING_JAR: master.polling_jar()}.items():
+            for name, content in {STARTUP_FILE: startup, **master.added_files()}.items():
                 Path(scratch, name).write_bytes(content)
                 files[name] = {"source": f"file://{scratch}/{name}", "type": "file"}
             variables = {**masters["env"], **master.java_variables(masters["resources"]["memory"], self._configuration)}

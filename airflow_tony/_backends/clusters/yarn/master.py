@@ -1,14 +1,18 @@
 """How skein's application master is sized, tuned and started for a job."""
 
+import hashlib
+import importlib.util
 import io
 import re
 import zipfile
+from pathlib import Path
 
+from airflow_tony._backends.clusters.yarn import preemption
 from airflow_tony._backends.hadoop.configuration import HadoopConfiguration
 from airflow_tony._backends.storage.location import Location
 
-POLLING_JAR = "tony-polling.jar"
 DIAGNOSTICS_FILE = "stderr"  # YARN puts its end into the diagnostics of a container that fails
+STUDY_MIB = 256  # for Optuna, NumPy and the trials' records
 _MEMORY_MIB = 768  # skein's JVM and the coordinator
 _HEAP_MIB = 128  # skein's own choice
 _TASKS_A_STEP, _MIB_A_STEP = 250, 128  # half of it for each of the two
@@ -22,7 +26,7 @@ _DEFAULT_CLASSPATH = [
     ),
 ]
 
-# For a JVM that lives for seconds or idles, and loads only Hadoop's and skein's own classes.
+# For a JVM that lives for seconds or mostly idles, and loads only classes that we trust.
 QUICK_START = [
     "-XX:+IgnoreUnrecognizedVMOptions",
     "-XX:TieredStopAtLevel=1",
@@ -32,7 +36,8 @@ QUICK_START = [
 ]
 # By default, YARN kills a container that maps more than 2.1 times its memory. A JVM reserves over 1 GiB unasked.
 _SMALL_RESERVES = ["-XX:CompressedClassSpaceSize=64m", "-XX:ReservedCodeCacheSize=32m", "-Xss512k"]
-_OPTIONS = [*QUICK_START, *_SMALL_RESERVES, "-Djava.io.tmpdir=tmp"]  # YARN makes that folder. /tmp may be noexec
+_OWN_FOLDERS = ["-Djava.io.tmpdir=tmp", "-Djava.library.path=."]  # YARN makes tmp, and /tmp may be noexec
+_OPTIONS = [*QUICK_START, *_SMALL_RESERVES, *_OWN_FOLDERS, f"-Dlog4j.configuration={preemption.LOGGING_FILE}"]
 ONE_ARENA = "MALLOC_ARENA_MAX=1"  # each of glibc's arenas reserves 64 MiB
 # Else skein's page fails on Java 17 once it has a link to TensorBoard.
 _OPENS = "--add-opens=java.base/java.util=ALL-UNNAMED"
@@ -44,6 +49,7 @@ _POLLING = """\
   <name>yarn.am.liveness-monitor.expiry-interval-ms</name><value>1000</value><final>true</final>
 </property></configuration>
 """
+_TLS_LIBRARY = "libcom_anaconda_skein_shaded_netty_tcnative_linux_x86_64.so"
 
 
 def memory_mib(tasks: int) -> int:
@@ -83,9 +89,36 @@ def java_variables(container_mib: int, configuration: HadoopConfiguration) -> di
     }
 
 
-def polling_jar() -> bytes:
+def skein_folder() -> Path:
+    found = importlib.util.find_spec("skein")
+    assert found and found.origin
+    return Path(found.origin).parent
+
+
+def skein_jar() -> Path:
+    return skein_folder() / "java" / "skein.jar"
+
+
+def added_files() -> dict[str, bytes]:
+    """What the master needs beside skein's jar, by its name in the container."""
+    return {"tony-polling.jar": _polling_jar(), _TLS_LIBRARY: _tls_library()}
+
+
+def stored_name(name: str, content: bytes) -> str:
+    """It begins as `name` does, because the TLS library finds its Java package in the name of its own file."""
+    return f"{Path(name).stem}-{hashlib.sha256(content).hexdigest()[:32]}{Path(name).suffix}"
+
+
+def _tls_library() -> bytes:
+    """skein's own asks for libcrypt.so.1, which RHEL 9 may lack, and uses nothing of it. Java prefers this copy."""
+    with zipfile.ZipFile(skein_jar()) as jar:
+        return jar.read(f"META-INF/native/{_TLS_LIBRARY}").replace(b"\0libcrypt.so.1\0", b"\0libc.so.6\0\0\0\0\0")
+
+
+def _polling_jar() -> bytes:
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         archive.writestr(zipfile.ZipInfo("hadoop-site.xml"), _POLLING)  # with no date, so its digest stays the same
+        archive.writestr(zipfile.ZipInfo(preemption.LOGGING_FILE), preemption.LOGGING)
     return content.getvalue()
 
 

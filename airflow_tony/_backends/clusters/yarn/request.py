@@ -91,6 +91,9 @@ def application_request(
         }
 
     diagnosis = _DIAGNOSIS.format(trial=boot(module=_TRIAL_MODULE), file=master.DIAGNOSTICS_FILE)
+    parallel, library, for_study = (
+        (plan.study.parallel, plan.study.library, master.STUDY_MIB) if plan.study else (1, None, 0)
+    )
     on_hdfs = [uri for uri in (str(folder.location), *plan.uris) if uri.startswith("hdfs:")]
     return {
         "name": f"tony {folder.name}",
@@ -101,9 +104,9 @@ def application_request(
         "file_systems": sorted({"/".join(in_full(uri).split("/")[:3]) for uri in on_hdfs}),
         "max_attempts": _MASTER_ATTEMPTS,
         "master": {
-            "resources": {"memory": master.memory_mib(len(claim.tasks)), "vcores": 1},
+            "resources": {"memory": master.memory_mib(len(claim.tasks) * parallel) + for_study, "vcores": 1},
             "script": f"export {master.ONE_ARENA}\n{diagnosis}{boot(module=SUPERVISOR_MODULE)}",
-            "files": files(plan.runtime),
+            "files": files(plan.runtime, library),
             "env": dict(variables),
         },
         "services": {

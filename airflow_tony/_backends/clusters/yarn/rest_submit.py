@@ -1,6 +1,5 @@
 """Starts skein's application master with no Java: its files go up by WebHDFS, and the request by YARN's REST API."""
 
-import hashlib
 import importlib.util
 import os
 import time
@@ -8,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -98,12 +96,9 @@ class RestSubmitter:
 
     def _jars(self) -> _Files:
         """Uploaded once, so that the nodes keep them in their caches."""
-        folder, polling = self._root / JARS_FOLDER, master.polling_jar()
-        name = f"polling-{hashlib.sha256(polling).hexdigest()[:32]}.jar"
-        bundles = {
-            "skein.jar": Bundle.of_file("skein", _skein_folder() / "java" / "skein.jar", ".jar"),
-            master.POLLING_JAR: Bundle(name, lambda: (chunk for chunk in [polling])),
-        }
+        folder = self._root / JARS_FOLDER
+        bundles = {name: _bundle(name, content) for name, content in master.added_files().items()}
+        bundles["skein.jar"] = Bundle.of_file("skein", master.skein_jar(), ".jar")
         ship(bundles.values(), folder, lambda _: None)
         check_own(folder, [each.name for each in bundles.values()])
         return {name: {**_describe(folder / each.name), "visibility": "PRIVATE"} for name, each in bundles.items()}
@@ -159,6 +154,10 @@ class RestSubmitter:
             raise ApplicationRefusedError(report.get("diagnostics", ""))
 
 
+def _bundle(name: str, content: bytes) -> Bundle:
+    return Bundle(master.stored_name(name, content), lambda: (chunk for chunk in [content]))
+
+
 def _write(file: Location, content: bytes) -> dict[str, Any]:
     file.create([content])
     return _describe(file)
@@ -198,16 +197,10 @@ def _access_lists(rules: Mapping[str, Any] | None) -> list[tuple[str, str]]:
     return [("VIEW_APP", viewers), ("MODIFY_APP", " ")]
 
 
-def _skein_folder() -> Path:
-    found = importlib.util.find_spec("skein")
-    assert found and found.origin
-    return Path(found.origin).parent
-
-
 @cache
 def _specification_class() -> Any:
     """From its file alone: skein itself would load gRPC, which does not survive the forks of an Airflow worker."""
-    found = importlib.util.spec_from_file_location("skein_pb2", _skein_folder() / "proto" / "skein_pb2.py")
+    found = importlib.util.spec_from_file_location("skein_pb2", master.skein_folder() / "proto" / "skein_pb2.py")
     assert found and found.loader
     found.loader.exec_module(module := importlib.util.module_from_spec(found))
     return module.ApplicationSpec

@@ -24,9 +24,14 @@ class Allocator:
         self._ask_at = context.now
         self._since = self._remind_at = self._timeout = 0.0
 
+    @property
+    def is_pausing(self) -> bool:
+        """It has given its containers back."""
+        return self._context.now < self._ask_at
+
     def ask(self) -> None:
         context = self._context
-        if context.now >= self._ask_at and (lacking := [member for member in self.members if not member.container]):
+        if not self.is_pausing and (lacking := [member for member in self.members if not member.container]):
             for member in lacking:
                 context.allocate(member)
             # At random, so that two jobs which began together do not give up together.

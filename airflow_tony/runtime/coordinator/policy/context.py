@@ -1,5 +1,6 @@
 """What the parts of the policy share: the time, the members, and the commands that the current event leads to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from airflow_tony._core.run_store.plan import Plan, RolePlan, Task
@@ -38,18 +39,31 @@ class Member:
 
 
 class PolicyContext:
-    def __init__(self, plan: Plan, now: float) -> None:
+    def __init__(self, plan: Plan, now: float, starts: Iterator[int]) -> None:
         self.plan = plan
         self.policy = plan.policy
         self.now = now
-        self.members = [Member(task, plan.roles[task.role], plan.roles[task.role].tracked) for task in plan.tasks]
+        self.members = [  # an elastic role's change between starts
+            Member(Task(name, number), role, role.tracked)
+            for name, role in plan.roles.items()
+            for number in range(role.min_instances or role.instances)
+        ]
         self.by_role = {name: [each for each in self.members if each.task.role == name] for name in plan.roles}
         self.by_container: dict[str, Member] = {}
         self.silent_nodes: set[str] = set()  # an executor vanished there, and none has connected since
         self.commands: list[events.Command] = []
-        self.last_start = self.last_launched_start = 0
+        self.starts = starts
+        self.last_launched_start = 0
+        self._chief_role, self._elastic_role = plan.chief.role, plan.elastic_role
         self._containers_asked = 0
         self._allowed = protocol.Allow([])
+
+    @property
+    def chief(self) -> Member:
+        return self.by_role[self._chief_role][0]
+
+    def placement(self, member: Member) -> protocol.Placement | None:
+        return protocol.Placement(member.task, len(self.by_role[self._elastic_role])) if self._elastic_role else None
 
     def end_of(self, roles: list[str]) -> float | None:
         """When the last of their tasks ended, once all have."""

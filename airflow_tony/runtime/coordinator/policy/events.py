@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from airflow_tony._core.run_store.plan import Task
-from airflow_tony._core.run_store.records import Checkpoint, EventKind, Failure, Manifest
+from airflow_tony._core.run_store.records import Checkpoint, EventKind, Failure, Manifest, State
+from airflow_tony._core.run_store.trials import Trial
 from airflow_tony.runtime.protocol import Order, Report
 
 
@@ -30,6 +31,12 @@ class ContainerEnded(Struct, frozen=True):
     cause: str
 
 
+class PreemptionNotice(Struct, frozen=True):
+    """The cluster will soon take the container."""
+
+    container: str
+
+
 class Recorded(Struct, frozen=True):
     """Answers a Commit or a Discard with the checkpoints that are kept now."""
 
@@ -40,6 +47,7 @@ class Recorded(Struct, frozen=True):
 class StopRequested(Struct, frozen=True):
     reason: str
     kind: str = "killed"
+    grace_seconds: float | None = None  # by default the job's
 
 
 class Allocate(Struct, frozen=True):
@@ -78,5 +86,35 @@ class Finish(Struct, frozen=True):
     outputs: dict[Task, int]
 
 
-Event = Tick | Received | Disconnected | Granted | ContainerEnded | Recorded | StopRequested
-Command = Allocate | Release | Send | Commit | Discard | LogEvent | Finish
+class RecordForTrial(Struct, frozen=True):
+    trial: Trial
+    command: Commit | Discard
+
+
+class TrialRecorded(Struct, frozen=True):
+    """Answers RecordForTrial."""
+
+    number: int
+    recorded: Recorded
+
+
+class SaveTrial(Struct, frozen=True):
+    """At a trial's end."""
+
+    trial: Trial
+    outputs: dict[Task, int]
+    best: State | None  # its final state, if it is the best so far
+    outdone: Trial | None  # whose checkpoints can go
+
+
+class TrialSaved(Struct, frozen=True):
+    """Answers SaveTrial."""
+
+    number: int
+    output: str | None
+    failure: Failure | None = None
+
+
+ContainerEvent = Received | Disconnected | Granted | ContainerEnded | PreemptionNotice
+Event = Tick | ContainerEvent | Recorded | StopRequested | TrialRecorded | TrialSaved
+Command = Allocate | Release | Send | Commit | Discard | LogEvent | Finish | RecordForTrial | SaveTrial

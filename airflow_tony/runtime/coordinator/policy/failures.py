@@ -37,7 +37,7 @@ _LOADERS_LINE = re.compile(r"\S+: (\S+: version `\S+' not found \(required by .*
 _PERMANENT_ERRORS = {"builtins.SyntaxError", "builtins.ModuleNotFoundError"}  # every start would raise them
 _LOAD_ERRORS = {"builtins.ImportError", "builtins.OSError"}
 _KIND_OF_OUR_ERROR = {"airflow_tony.training.DataError": "bad_input", "airflow_tony.training.DivergedError": "diverged"}
-_CLUSTERS_FAULTS = ("container_lost", "node_lost", "preempted", "never_allocated")
+CLUSTERS_FAULTS = ("container_lost", "node_lost", "preempted", "never_allocated")
 
 
 class Incident(Struct, frozen=True):
@@ -54,7 +54,7 @@ class Incident(Struct, frozen=True):
 
     @property
     def is_clusters_fault(self) -> bool:
-        return self.failure.kind in _CLUSTERS_FAULTS
+        return self.failure.kind in CLUSTERS_FAULTS
 
 
 def first_cause(incidents: list[Incident]) -> Incident:

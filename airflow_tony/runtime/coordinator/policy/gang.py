@@ -15,6 +15,7 @@ from airflow_tony.runtime import protocol
 from airflow_tony.runtime.coordinator.policy import deadlines, events, failures
 from airflow_tony.runtime.coordinator.policy.allocation import Allocator
 from airflow_tony.runtime.coordinator.policy.context import Member, PolicyContext
+from airflow_tony.runtime.coordinator.policy.distribution import Distribution
 from airflow_tony.runtime.coordinator.policy.failures import Incident
 from airflow_tony.runtime.coordinator.policy.restart_budget import RestartBudget
 
@@ -44,7 +45,6 @@ class Gang:
         self, context: PolicyContext, members: list[Member], name: str, restarts_used: RestartsUsed, rng: Random
     ) -> None:
         self._context = context
-        self.members = members
         self.name = name
         self.budget = RestartBudget(context.policy, restarts_used)
         self.allocator = Allocator(context, rng)
@@ -52,22 +52,28 @@ class Gang:
         self._has_late_starters = has_stages or not context.policy.gang
         self.entering: list[Member] = []  # from Prepare to Launch
         self.ignored: list[Incident] = []  # the failures that this start has ignored
+        self._distribution: Distribution | None = None
         self.phase = Phase.ALLOCATING
         self.start = self.restarts = 0
         self.checkpoint: Checkpoint | None = None  # that this start begins from
         self.is_launched = self.made_progress = False  # in this start
         self.is_on_first_try = True
         self.is_retiring = False  # no start follows this one
+        self.is_resizing = False  # this start ends on purpose
         self.not_before = context.now
         self.incidents: list[Incident] = []
         self.pending_losses: dict[str, _PendingLoss] = {}  # by container
         self._must_start_cold = self._has_warned_of_quiet = False
         self._incident_at = self._progress_at = self._active_at = self._stop_by = context.now
-        self._first = [member for member in members if not member.role.depends_on]
-        self.allocator.members = self._first
+        self.set_members(members)
+
+    def set_members(self, members: list[Member]) -> None:
+        """Only between two starts."""
+        self.members = members
+        self._first = self.allocator.members = [member for member in members if not member.role.depends_on]
 
     @property
-    def _runs_without_failure(self) -> bool:
+    def runs_without_failure(self) -> bool:
         return self.phase is Phase.RUNNING and not (self.incidents or self.pending_losses)
 
     @property
@@ -81,7 +87,7 @@ class Gang:
 
     @property
     def has_succeeded(self) -> bool:
-        return self._runs_without_failure and all(member.is_done for member in self._counted())
+        return self.runs_without_failure and all(member.is_done for member in self._counted())
 
     @property
     def must_drain(self) -> bool:
@@ -100,8 +106,7 @@ class Gang:
         return self.phase is Phase.DRAINING and not any(member.is_busy for member in self.members)
 
     def prepare(self, checkpoint: Checkpoint | None) -> None:
-        self._context.last_start += 1
-        self.phase, self.start, self.checkpoint = Phase.PREPARING, self._context.last_start, checkpoint
+        self.phase, self.start, self.checkpoint = Phase.PREPARING, next(self._context.starts), checkpoint
         self._send_prepare(checkpoint)
 
     def admit(self, checkpoint: Checkpoint | None) -> None:
@@ -111,7 +116,7 @@ class Gang:
         context, waiting = self._context, [m for m in self.members if m.began_at is None and m not in self.entering]
         due = {name for name, role in context.plan.roles.items() if context.end_of(role.depends_on) is not None}
         self.allocator.members = [member for member in waiting if member.task.role in due]
-        if self._runs_without_failure:
+        if self.runs_without_failure:
             for member in self.members if waiting else []:  # they may need its room
                 if member.ended_at is not None and not member.is_busy:
                     context.release(member)
@@ -123,9 +128,16 @@ class Gang:
         self.entering = self.allocator.arrivals()
         if self.entering:
             self.allocator.note_whole()
+        origin = self._context.plan.origin
+        # A task that starts late finds the others running, and their files changed.
+        are_together = self.phase is Phase.PREPARING and len(self.entering) > 1
+        is_shared = are_together and (checkpoint or (origin and origin.checkpoint))
+        self._distribution = Distribution(self._context, self.start, self.entering) if is_shared else None
         for member in self.entering:
             member.is_prepared, member.state, member.progress = False, "starting", protocol.Heartbeat(self.start)
-            self._context.send(member, protocol.Prepare(self.start, checkpoint))
+            placement = self._context.placement(member)
+            sharing = self._distribution.role_of(member) if self._distribution else protocol.Sharing()
+            self._context.send(member, protocol.Prepare(self.start, checkpoint, placement=placement, sharing=sharing))
 
     def launch(self, addresses: dict[str, list[str]], may_be_warm: bool) -> None:
         self._context.last_launched_start = max(self.start, self._context.last_launched_start)
@@ -146,13 +158,17 @@ class Gang:
                 if member.is_busy:
                     self._context.send(member, protocol.Stop(self.start, grace_seconds, shows_stacks=is_stalled))
 
+    def drain_for_resize(self, grace_seconds: float) -> None:
+        self.is_resizing = True
+        self.drain(grace_seconds)
+
     def retire(self, grace_seconds: float) -> None:
         self.is_retiring = True
         self.drain(grace_seconds)
 
     def reset(self, pause_seconds: float = 0.0) -> None:
         self.phase, self.not_before, self.incidents = Phase.ALLOCATING, self._context.now + pause_seconds, []
-        self.is_launched = self.made_progress = self._must_start_cold = False
+        self.is_launched = self.made_progress = self.is_resizing = self._must_start_cold = False
         self.entering, self.ignored, self.allocator.members = [], [], self._first
         for member in self.members:
             member.is_ignored, member.began_at, member.ended_at = False, None, None
@@ -174,6 +190,8 @@ class Gang:
         match report:
             case protocol.Exited() | protocol.Failed() | protocol.WarmStartAborted() if member.is_ignored:
                 member.state = "stopped" if member.state == "running" else member.state
+            case protocol.Listening(port=port) if self._distribution and self.phase is Phase.PREPARING:
+                self._distribution.note_listening(member, port)
             case protocol.Prepared(port=port, sources=sources):
                 member.is_prepared, member.address, member.sources = True, f"{member.host}:{port}", sources
             case protocol.Heartbeat():
@@ -216,7 +234,7 @@ class Gang:
 
     def _may_fail(self, member: Member) -> bool:
         is_chief = member.task == self._context.plan.chief
-        return member.role.ignores_failure and not is_chief and member.is_busy and self._runs_without_failure
+        return member.role.ignores_failure and not is_chief and member.is_busy and self.runs_without_failure
 
     def _ignore(self, member: Member) -> None:
         member.is_ignored, member.ended_at = True, self._context.now
@@ -264,7 +282,7 @@ class Gang:
             self.resolve_loss(container, None)
         if self.phase is Phase.ALLOCATING and (incident := self.allocator.check()):
             self.note(incident)
-        if self._runs_without_failure:
+        if self.runs_without_failure:
             self._check_deadlines()
             if policy.gang and self._has_late_starters and (incident := self.allocator.check()):
                 self._context.say(f"{incident.failure.message} Trying again")  # a restart would repeat earlier stages

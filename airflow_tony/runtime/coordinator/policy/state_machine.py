@@ -1,7 +1,8 @@
 """The whole policy, as a state machine: events in, commands out. It has no clock, socket or file."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 from random import Random
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from airflow_tony._core.run_store.records import (
     Checkpoint,
     CheckpointSuspicion,
     Failure,
+    GangSize,
     RestartsUsed,
     RunState,
     State,
@@ -25,6 +27,7 @@ from airflow_tony.runtime.coordinator.policy.failures import Incident, first_cau
 from airflow_tony.runtime.coordinator.policy.gang import Gang, Phase
 from airflow_tony.runtime.coordinator.policy.node_suspicion import NodeSuspicion
 from airflow_tony.runtime.coordinator.policy.resume_point import ResumePoint
+from airflow_tony.runtime.coordinator.policy.scaling import Scaler
 from airflow_tony.runtime.coordinator.policy.shards import ShardMatcher
 
 _RESTART_GRACE_SECONDS = 0.0  # TensorFlow's workers catch SIGTERM, and would sit out any grace
@@ -40,18 +43,22 @@ class InheritedState(Struct, frozen=True):
     restarts_used: RestartsUsed = RestartsUsed()
     suspicion: CheckpointSuspicion = CheckpointSuspicion()
     seconds_used: float = 0.0
+    sizes: list[GangSize] = []
 
 
 class StateMachine:
-    def __init__(self, plan: Plan, inherited: InheritedState, now: float, rng: Random) -> None:
-        self._context = context = PolicyContext(plan, now)
+    def __init__(
+        self, plan: Plan, inherited: InheritedState, now: float, rng: Random, starts: Iterator[int] | None = None
+    ) -> None:
+        """`starts` numbers the starts. The trials of a study share it."""
+        self._context = context = PolicyContext(plan, now, starts or count(1))
         together = [member for member in context.members if not member.role.runs_alone]
         self._main = Gang(context, together, "The job", inherited.restarts_used, rng)
         self._main.restarts = inherited.restarts
         alone = [Gang(context, [m], str(m.task), RestartsUsed(), rng) for m in context.members if m.role.runs_alone]
         self._gangs = [self._main, *alone]
-        self._gang_of = {member: gang for gang in self._gangs for member in gang.members}
-        self._chief = next(member for member in together if member.task == plan.chief)
+        self._lone_gang_of = {gang.members[0]: gang for gang in alone}
+        self._scaler = Scaler(context, self._main, role, inherited.sizes) if (role := plan.elastic_role) else None
         self._resume_point = ResumePoint(inherited.checkpoints, inherited.suspicion)
         self._shards = ShardMatcher(context, 0, together, self._chief)
         self._node_suspicion = NodeSuspicion()
@@ -71,18 +78,20 @@ class StateMachine:
         if self._is_done:
             return []
         match event:
+            case _ if self._scaler and isinstance(event, events.ContainerEvent) and self._scaler.take(event):
+                pass
             case events.Received(container, report) if member := context.by_container.get(container):
                 self._receive(member, report)
                 if isinstance(report, protocol.Heartbeat | protocol.Usage):
                     return []
             case events.Granted(container, node) if member := context.by_container.get(container):
-                member.is_granted, member.node = True, node
-                self._gang_of[member].allocator.note_grant()
+                member.is_granted, member.node, member.heard_at = True, node, now
+                self._gang_of(member).allocator.note_grant()
             case events.Disconnected(container) if member := context.by_container.get(container):
-                self._gang_of[member].note_disconnect(member)
+                self._gang_of(member).note_disconnect(member)
             case events.ContainerEnded(container, cause):
                 if member := context.by_container.get(container):
-                    self._gang_of[member].lose(member, loss_incident(member.task, member.host, cause))
+                    self._gang_of(member).lose(member, loss_incident(member.task, member.host, cause))
                 elif gang := next((gang for gang in self._gangs if container in gang.pending_losses), None):
                     gang.resolve_loss(container, cause)
             case events.Recorded(checkpoints, failure):
@@ -94,8 +103,9 @@ class StateMachine:
                 if failure:
                     self._verdict = None  # even a success
                     self._stop("failed", failure, _LEFTOVER_GRACE_SECONDS)
-            case events.StopRequested(reason, kind):
-                self._stop(ENDING_BY_STOP_KIND[kind], Failure(None, kind, reason), context.policy.grace_seconds)
+            case events.StopRequested(reason, kind, grace):
+                grace = context.policy.grace_seconds if grace is None else grace
+                self._stop(ENDING_BY_STOP_KIND[kind], Failure(None, kind, reason), grace)
             case events.Tick():
                 self._check_clocks()
         is_saving = self._main.phase in (Phase.RUNNING, Phase.DRAINING)
@@ -106,15 +116,24 @@ class StateMachine:
         if self._shards.start != self._main.start:
             self._shards = ShardMatcher(context, self._main.start, self._main.members, self._chief)
         self._launch_prepared_gangs()
+        if self._scaler:
+            self._scaler.advance()
         if all(gang.phase is Phase.DONE for gang in self._gangs) and not self._unrecorded:
             self._is_done = True
             finished = [member for member in (self._chief, *context.members) if member.state == "succeeded"]
-            context.commands.append(events.Finish({member.task: self._gang_of[member].start for member in finished}))
+            context.commands.append(events.Finish({member.task: self._gang_of(member).start for member in finished}))
         return context.commands
 
     @property
     def is_stopping(self) -> bool:
         return self._verdict is not None
+
+    @property
+    def _chief(self) -> Member:
+        return self._context.chief
+
+    def _gang_of(self, member: Member) -> Gang:
+        return self._lone_gang_of.get(member, self._main)
 
     def task_awaited_in(self, container: str) -> Task | None:
         member = self._context.by_container.get(container)
@@ -139,6 +158,7 @@ class StateMachine:
             started_from=self._context.plan.origin.uri if self._context.plan.origin else None,
             is_hopeless=self._is_hopeless,
             awaits_containers=bool(self._awaited),
+            sizes=self._scaler.sizes if self._scaler else [],
         )
 
     def _metrics(self) -> dict[str, float | None]:
@@ -148,7 +168,7 @@ class StateMachine:
         return {name: value for member in reporters for name, value in member.progress.metrics.items()}
 
     def _receive(self, member: Member, report: protocol.Report) -> None:
-        gang = self._gang_of[member]
+        gang = self._gang_of(member)
         member.heard_at = self._context.now
         if isinstance(report, protocol.Hello):
             member.host = member.last_host = report.host
@@ -170,6 +190,8 @@ class StateMachine:
             self._evaluators.note_progress(member)
 
     def _commit(self, upload: protocol.Uploaded) -> None:
+        if self._scaler:
+            self._scaler.cost.note_checkpoint(self._context.now)
         if self._resume_point.is_progress(upload.step):
             self._main.made_progress = True
             self._node_suspicion.note_checkpoint()
@@ -204,6 +226,8 @@ class StateMachine:
         context, limit = self._context, self._context.policy.timeout_seconds
         for gang in self._gangs:
             gang.check_clocks()
+        if self._scaler:
+            self._scaler.check_clocks()
         if self._verdict is None:
             self._awaited = self._main.allocator.awaited()
         if limit and context.now - self._began_at > limit:
@@ -234,8 +258,13 @@ class StateMachine:
                 self._restart_or_give_up(gang)
         gang.admit(self._resume_point.choice)
         is_allocating = gang.phase is Phase.ALLOCATING
+        scaler = self._scaler if is_allocating and gang is self._main else None
+        if scaler:
+            scaler.release_noticed()
         if is_allocating or (gang.pending_losses and not gang.is_retiring):  # a container takes seconds
             gang.allocator.ask()
+        if scaler and not scaler.arrange():
+            return
         if is_allocating and gang.allocator.arrivals() and self._context.now >= gang.not_before and is_recorded:
             gang.prepare(self._resume_point.choice)
 
@@ -259,9 +288,11 @@ class StateMachine:
             if gang.is_launched:
                 self._context.say(f"Starting {_listed([member.task for member in gang.entering])}")
             elif gang is self._main:
-                self._resumed_from, count = gang.checkpoint, len(gang.entering)
+                if self._scaler:
+                    self._scaler.note_launch(self._context.now - self._began_at)
+                self._resumed_from, size = gang.checkpoint, len(gang.entering)
                 verb, origin = ("Resuming", gang.checkpoint) if gang.checkpoint else ("Starting", "the beginning")
-                self._context.say(f"{verb} {count} task{'s' * (count > 1)} from {origin}", "start", str(origin))
+                self._context.say(f"{verb} {size} task{'s' * (size > 1)} from {origin}", "start", str(origin))
             is_trusted = self._resume_point.suspicion.failed_starts < _FAILED_STARTS_BEFORE_COLD
             gang.launch(dict(addresses), self._may_be_warm and is_trusted)
             if gang is not self._main:
@@ -287,6 +318,9 @@ class StateMachine:
 
     def _restart_or_give_up(self, gang: Gang) -> None:
         context = self._context
+        if gang.is_resizing and all(incident.is_secondary for incident in gang.incidents):
+            gang.reset()  # a task may notice that its peer has stopped before it is told to stop itself
+            return
         if not gang.incidents:
             context.say("Starting again in a new interpreter, because a warm start would have differed from the first")
             gang.reset()
@@ -299,6 +333,8 @@ class StateMachine:
             self._give_up(gang, with_remark(cause, refusal))
             return
         pause = gang.budget.consume(cause)
+        if self._scaler and gang is self._main and cause.is_clusters_fault:
+            self._scaler.cost.note_loss(context.now)
         self._may_be_warm &= cause.failure.kind != "out_of_memory"
         if cause.failure.kind == "never_allocated":
             context.say(f"{cause.summary} Trying again")

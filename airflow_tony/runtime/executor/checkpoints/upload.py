@@ -1,9 +1,7 @@
 """Uploads copies of the checkpoint folder. A file that the upload before had is not sent again."""
 
-import math
 import re
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,10 +9,7 @@ from msgspec.structs import replace
 from airflow_tony._backends.storage.location import Location, file_chunks
 from airflow_tony._backends.storage.retries import transfer_each
 from airflow_tony._core.run_store.records import CheckpointFile
-from airflow_tony._errors import TonyError
 from airflow_tony.runtime.executor.checkpoints.snapshots import KnownFile, Snapshot, scan
-
-_MANY_READERS, _MOST_COPIES = 50, 10
 
 
 class Uploader:
@@ -25,10 +20,8 @@ class Uploader:
         writer: str | None,
         run: Location,
         new_upload_folder: Callable[[], str],
-        readers: int,
     ) -> None:
         """`writer` is the task's name, or None for the chief."""
-        self._copies = min(math.isqrt(readers), _MOST_COPIES) if readers >= _MANY_READERS else None
         self._writer = writer
         self._run = run
         self._new_upload_folder = new_upload_folder
@@ -54,9 +47,6 @@ class Uploader:
             if copy and not data:
                 data = f"{upload_folder}/{_storable(file.name, number)}"
                 (self._run / data).create(file_chunks(copy))
-                if self._copies:
-                    with suppress(TonyError):  # a quota may allow the checkpoint, and not its copies
-                        (self._run / data).replicate(self._copies)
             return KnownFile(replace(file, data=data), stamp)
 
         self.uploaded = {known.file.name: known for known in transfer_each(store, enumerate(files))}

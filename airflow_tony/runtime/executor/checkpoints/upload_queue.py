@@ -122,9 +122,10 @@ class UploadQueue:
         except BaseException:
             save.snapshot.discard()
             raise
-        save.snapshot.discard()
+        self._discarding.submit(save.snapshot.discard)
         if not self._is_alone:
             self._send(protocol.PartStored(self._start, serial, files))
         elif files and is_new:
             self._send(protocol.Uploaded(self._start, save.step, files, save.is_explicit))
             self._committed.acquire()
+        self._await_discards()

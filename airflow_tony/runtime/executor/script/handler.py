@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import uuid
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,16 @@ import msgspec
 
 from airflow_tony._backends.storage.location import Location, file_chunks
 from airflow_tony._backends.storage.retries import retry_outages
-from airflow_tony._core.models.publishing import data_date_of_run, publish
-from airflow_tony._core.models.thresholds import misses
-from airflow_tony._core.models.versions import NOT_SERVED, Provenance, is_backfill
 from airflow_tony._core.run_store.endpoints import ChiefEndpoint, announce, latest_endpoint
 from airflow_tony._core.run_store.records import FEED_FAILED, StopRequest
-from airflow_tony._core.run_store.scores import ScoresFolder
+from airflow_tony._core.run_store.scores import ScoresFolder, output_of
 from airflow_tony._errors import InputError
 from airflow_tony._host import listen_address, reserve_port
 from airflow_tony.runtime.executor.checkpoints.evaluator_download import EvaluatorDownloader
 from airflow_tony.runtime.executor.checkpoints.watch import CheckpointWatch
 from airflow_tony.runtime.executor.context import ExecutorContext
 from airflow_tony.runtime.executor.script.inputs import ScriptInputs
+from airflow_tony.runtime.executor.script.models import ScriptModels
 from airflow_tony.runtime.executor.script.progress import Progress
 from airflow_tony.training import _protocol as script
 
@@ -38,6 +35,7 @@ class ScriptHandler:
         self._downloader = downloader
         self._progress = progress
         self._inputs = ScriptInputs(context)
+        self._models = ScriptModels(context)
 
     def answer(self, request: script.Request[Any]) -> object:
         folder, progress, inputs = self._context.folder, self._progress, self._inputs
@@ -50,6 +48,8 @@ class ScriptHandler:
                 progress.pulses += 1
             case script.ReportServing():
                 progress.is_serving = True
+            case script.ReportSavesWhenStopped(saves):
+                progress.saves_when_stopped = saves
             case script.CommitCheckpoint(step) if self.checkpoints:
                 self.checkpoints.commit(step)
             case script.UseExplicitCommits() if self.checkpoints:
@@ -81,7 +81,11 @@ class ScriptHandler:
             case script.IsFinishRequested():
                 return self._is_finish_requested()
             case script.PublishModel(path):
-                return self._publish(path)
+                return self._models.publish(path, progress.step, progress.metrics)
+            case script.GetBaseline():
+                return self._models.baseline()
+            case script.GetOutputTable():
+                return msgspec.to_builtins(self._plan.scores and self._plan.scores.table)
             case script.ListScoredParts():
                 return [entry.name for entry in retry_outages(self._scored_parts().entries)]
             case script.StoreScoredPart(path):
@@ -113,22 +117,9 @@ class ScriptHandler:
             return None
         return {"host": found.host, "port": found.port, "certificate": found.certificate, "token": found.token}
 
-    def _publish(self, path: str) -> script.PublishResult:
-        context, plan, progress = self._context, self._plan, self._progress
-        if not plan.publish_to:
-            raise InputError("The script calls training.publish(), but the job has no publish_to. Add it to the job.")
-        if missed := misses(plan.thresholds, progress.metrics):
-            return {"uri": None, "text": f"Not publishing this model: {missed}"}
-        origin = plan.origin.uri if plan.origin else None
-        date = retry_outages(partial(data_date_of_run, plan, context.folder, context.assignment.generation))
-        provenance = Provenance(uuid.uuid4().hex, context.folder.name, progress.step, progress.metrics, origin, date)
-        output, base = (context.file_systems.locate(each) for each in (path, plan.publish_to))
-        version = retry_outages(partial(publish, output, base, plan.group, provenance))
-        return {"uri": str(version), "text": f"Published {version}." + f" {NOT_SERVED}" * is_backfill(str(version))}
-
     def _scored_parts(self) -> Location:
         context, scores = self._context, self._plan.scores
         if not scores:
             raise InputError("Only a scoring job can store scored parts.")
-        output = context.file_systems.locate(scores.uri)
+        output = context.file_systems.locate(output_of(scores, "any"))  # the parts lie beside it
         return ScoresFolder(output, context.folder, context.assignment.generation).parts

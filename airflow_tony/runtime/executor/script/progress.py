@@ -4,7 +4,7 @@ import threading
 from collections import Counter, deque
 
 from airflow_tony._core.run_store.curves import MOST_POINTS, Point, extend_curve, thinned
-from airflow_tony.training._protocol import ReportProgress, StepValues
+from airflow_tony.training._protocol import Pace, ReportProgress, StepValues
 
 _MOST_METRICS = 100
 _STEPS_REMEMBERED = 10_000
@@ -12,12 +12,12 @@ _MOST_UNSENT_POINTS = 10 * MOST_POINTS
 
 
 class Progress:
-    def __init__(self, has_curves: bool) -> None:
+    def __init__(self) -> None:
         self.step: int | None = None
         self.metrics: dict[str, float | None] = {}
         self.pulses = 0
-        self.is_serving = False
-        self._has_curves = has_curves
+        self.is_serving = self.saves_when_stopped = False
+        self.pace: Pace = {}
         self._steps: deque[tuple[int, int]] = deque(maxlen=_STEPS_REMEMBERED)
         self._points: dict[str, list[Point]] = {}
         self._reports_without_step: Counter[str] = Counter()
@@ -30,8 +30,9 @@ class Progress:
                     self._points = {name: [Point(report.step, each[-1].value)] for name, each in self._points.items()}
                 self.step = report.step
                 self._steps.append((report.time_ns, report.step))
+            self.pace = report.pace
             self.metrics = dict(list({**self.metrics, **report.metrics}.items())[:_MOST_METRICS])
-            for measurement in report.measurements if self._has_curves else []:
+            for measurement in report.measurements:
                 self._add_points(measurement)
 
     def step_at(self, time_ns: int) -> int | None:

@@ -23,6 +23,8 @@ from airflow_tony.runtime.executor.workspace.libraries import install_libraries
 from airflow_tony.runtime.node_files import NodeFiles
 
 _NOT_INHERITED = {"PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CLASSPATH", "TF_CONFIG", "IS_CHIEF", "TB_PORT"}
+# On the local cluster, Airflow's hold the worker's connections, variables and keys.
+_PREFIXES_NOT_INHERITED = ("TONY_", "SKEIN_", "AIRFLOW_CONN_", "AIRFLOW_VAR_", "AIRFLOW__")
 _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
     "TF_NUM_INTRAOP_THREADS",
@@ -135,7 +137,7 @@ class Workspace:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if name not in _NOT_INHERITED | sources and not name.startswith(("TONY_", "SKEIN_"))
+            if name not in _NOT_INHERITED | sources and not name.startswith(_PREFIXES_NOT_INHERITED)
         }
         known = {**os.environ, "PWD": str(self.work)}
         inherited |= {name: _expanded(value, known) for name, value in self._plan.container_env.items()}

@@ -1,4 +1,4 @@
-"""The model. Its inputs are named after the feature files' columns, so it scores those files as they are."""
+"""The model. Its inputs are named after the table's columns, so it scores the table as it is."""
 
 import keras
 

@@ -1,0 +1,1 @@
+"""S3 and Google Cloud Storage, through obstore."""

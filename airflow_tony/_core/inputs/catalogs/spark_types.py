@@ -1,0 +1,51 @@
+"""Arrow's types for those of Hive, and for a schema in Spark's JSON, which Delta uses too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+
+_SIMPLE = {
+    "BOOLEAN": pa.bool_(),
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "INT": pa.int32(),
+    "BIGINT": pa.int64(),
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "BINARY": pa.binary(),
+    "DATE": pa.date32(),
+    **dict.fromkeys(("TEXT", "CHAR", "VARCHAR"), pa.string()),
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMPLTZ", "TIMESTAMPNTZ"), pa.timestamp("us")),
+}
+
+
+def arrow_type(given: str | Mapping[str, Any]) -> pa.DataType:
+    """A type that Arrow lacks, such as a union, becomes an empty struct, which only a script that reads it minds."""
+    if isinstance(given, str):
+        try:
+            return _parsed(exp.DataType.build(given, dialect="spark"))
+        except sqlglot.errors.SqlglotError:
+            return pa.null() if given == "void" else pa.struct([])
+    if given["type"] == "array":
+        return pa.list_(arrow_type(given["elementType"]))
+    if given["type"] == "map":
+        return pa.map_(arrow_type(given["keyType"]), arrow_type(given["valueType"]))
+    if given["type"] == "udt":
+        return arrow_type(given["sqlType"])
+    return pa.struct([(field["name"], arrow_type(field["type"])) for field in given["fields"]])
+
+
+def _parsed(type_: Any) -> pa.DataType:
+    name, inner = getattr(type_.this, "name", ""), type_.expressions
+    if name == "ARRAY":
+        return pa.list_(_parsed(inner[0]))
+    if name == "MAP":
+        return pa.map_(*map(_parsed, inner))
+    if name == "STRUCT":
+        return pa.struct([(each.name, _parsed(each.kind)) for each in inner if isinstance(each, exp.ColumnDef)])
+    if name == "DECIMAL":
+        return pa.decimal128(*([int(each.name) for each in inner] or [10]))
+    return _SIMPLE.get(name, pa.struct([]))

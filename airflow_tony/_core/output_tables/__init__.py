@@ -1,0 +1,1 @@
+"""Adds a scoring job's files to a table as one partition. Only a submitter imports these."""
