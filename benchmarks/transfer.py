@@ -15,7 +15,7 @@ import requests
 from airflow_tony import Client, Job, Role
 from airflow_tony._backends.storage.location import file_chunks
 from airflow_tony._backends.storage.store import CHUNK_BYTES
-from airflow_tony.runtime.executor.checkpoints.checksums import write_summed
+from airflow_tony.runtime.executor.checkpoints.checksums import sha256_of
 from benchmarks.cluster import sandbox_client
 from benchmarks.report import Report
 
@@ -27,7 +27,7 @@ def until(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + _DEADLINE_SECONDS
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.1)
+        time.sleep(0.05)
 
 
 class Rounds:
@@ -53,13 +53,17 @@ class Rounds:
     def download(self) -> None:
         self._plain.download("/plain", str(self._gate / "copy"), chunk_size=CHUNK_BYTES)
 
-    def snapshot(self) -> None:
-        write_summed(file_chunks(self._weights), self._gate / "snapshot")
+    def checksum(self) -> None:
+        sha256_of(file_chunks(self._weights))
+
+    def save(self) -> None:
+        self._weights.rename(self._gate / "weights")
+        until(lambda: not (self._gate / "weights").exists())
 
     def commit(self) -> None:
         manifests = self._folder.epoch_folder(self._folder.epochs()[-1]) / "checkpoints"
         before = manifests.entries()
-        self._weights.rename(self._gate / "weights")
+        (self._gate / "commit").touch()
         until(lambda: any(each not in before and each.name[0] != "." for each in manifests.entries()))
 
     def restore(self) -> None:
@@ -69,8 +73,7 @@ class Rounds:
 
     def tidy(self) -> None:
         self._plain.delete("/plain")
-        for name in ("copy", "snapshot"):
-            (self._gate / name).unlink()
+        (self._gate / "copy").unlink()
 
 
 def executors_peak_mb() -> float:
@@ -82,26 +85,37 @@ def executors_peak_mb() -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
+def busy_seconds() -> float:
+    """Of all the machine's cores, so with the DataNode's."""
+    times = psutil.cpu_times()
+    return float(sum(times) - times.idle - times.iowait - times.steal)
+
+
 def measure(client: Client) -> None:
-    found, report = defaultdict(list), Report("transfer")
+    found, cpu, report = defaultdict(list), defaultdict(list), Report("transfer")
     with tempfile.TemporaryDirectory(prefix="tony-bench-") as gate:
         rounds = Rounds(client, Path(gate))
         try:
             for _ in range(_ROUNDS):
                 rounds.new_weights()
-                for action in (rounds.snapshot, rounds.upload, rounds.commit, rounds.download, rounds.restore):
+                before_the_commit = (rounds.checksum, rounds.upload, rounds.save)
+                for action in (*before_the_commit, rounds.commit, rounds.download, rounds.restore):
                     os.sync()
-                    began = time.perf_counter()
+                    began, busy = time.perf_counter(), busy_seconds()
                     action()
                     found[action.__name__].append(time.perf_counter() - began)
+                    cpu[action.__name__].append(busy_seconds() - busy)
                 rounds.tidy()
-            peak = executors_peak_mb()
+            peak, pauses = executors_peak_mb(), [float(each) for each in Path(gate, "pauses").read_text().split()]
         finally:
             client.kill(rounds.run)
     for ours, plain, target in (("commit", "upload", 0.95), ("restore", "download", 0.9)):
         ratio = report.show(f"a plain {plain}", found[plain], "s") / report.show(ours, found[ours], "s")
         report.judge(f"{ours}: of a plain copy's speed", ratio, least=target)
-    report.show("the local copy with its SHA-256, which a commit begins with", found["snapshot"], "s")
+        for name in (plain, ours):
+            report.show(f"  {name}: the machine's CPU time", cpu[name], "s")
+    report.show("the SHA-256 alone, which both take on the way", found["checksum"], "s")
+    report.show("the script's pause in training.commit", pauses, "s")
     report.judge("MB, for a file of 1,000", report.show("the executor's peak memory", [peak], "MB"), most=100)
     report.finish()
 

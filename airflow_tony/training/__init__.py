@@ -73,7 +73,7 @@ def __dir__() -> list[str]:
 
 
 def commit(step: SupportsInt | None = None) -> None:
-    """Declare that TONY_CHECKPOINT_DIR is whole now. Returns once it is copied; the upload goes on behind.
+    """Declare that TONY_CHECKPOINT_DIR is whole now. The script may change it again while it is uploaded.
 
     After the first call, checkpoints are taken only when you ask. Each task that writes a part of the checkpoint
     calls it with the same step.

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import select
 import socket
 import sys
 import threading
@@ -74,7 +75,7 @@ def restate(
         commit,
         pace.copy(),
     )
-    if not is_in_run():
+    if not is_in_run() or (not commit and _leave_in_pipe(report)):
         return
     error = _exchange(report, _TRANSFER_SECONDS if commit else _REPORT_SECONDS)["error"]
     if commit:
@@ -84,7 +85,7 @@ def restate(
 
 
 def begin_commit(step: int) -> Callable[[], None]:
-    """Returns a function that waits for the executor's copy. Until then the checkpoint folder must not change."""
+    """Returns a function that waits for the executor's snapshot. Until then the checkpoint folder must not change."""
     if not is_in_run():
         return lambda: None
     connection = _ExecutorSocket()
@@ -104,6 +105,21 @@ def pulse() -> None:
     if is_in_run() and time.monotonic() > getattr(_local, "pulse_at", 0):
         _local.pulse_at = time.monotonic() + _PULSE_SECONDS
         _exchange(protocol.ReportActivity(), _REPORT_SECONDS)
+
+
+def _leave_in_pipe(report: protocol.ReportProgress) -> bool:
+    """False if the pipe is full, or if the line is so long that another writer could come between its parts."""
+    if len(line := protocol.encode_request(report)) > select.PIPE_BUF:
+        return False
+    try:
+        pipe = os.open(os.environ[protocol.SOCKET_VARIABLE] + protocol.PIPE_SUFFIX, os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(pipe, line)
+        finally:
+            os.close(pipe)
+    except OSError:
+        return False
+    return True
 
 
 def _exchange(request: protocol.Request[Any], seconds: float) -> protocol.Response:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 SOCKET_VARIABLE = "TONY_SOCKET"
+PIPE_SUFFIX = ".reports"  # after the socket's path. The executor reads that pipe before it answers any request
 COMPARISON_FILE = "tony-comparison.json"  # beside the model, where its publisher looks for the figures
 
 Answer = TypeVar("Answer")

@@ -12,7 +12,12 @@ training.commit()  # from here on, nothing is copied unasked
 while not (gate / "crash").exists():
     if (gate / "weights").exists():
         (gate / "weights").rename(folder / "weights")
+    if (gate / "commit").exists():
+        (gate / "commit").unlink()
+        began = time.perf_counter()
         training.commit()
+        with (gate / "pauses").open("a") as pauses:
+            print(time.perf_counter() - began, file=pauses)
     time.sleep(0.01)
 (folder / "weights").unlink()  # or the container would keep it, and download nothing
 (gate / "crash").unlink()

@@ -6,7 +6,8 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -33,10 +34,12 @@ from airflow_tony.runtime.executor.process.task_log import TaskLogFile
 from airflow_tony.runtime.executor.process.tree import ProcessTree, Saves
 from airflow_tony.runtime.executor.script.handler import ScriptHandler
 from airflow_tony.runtime.executor.script.progress import Progress
+from airflow_tony.runtime.executor.script.report_pipe import ReportPipe
 from airflow_tony.runtime.executor.script.server import ScriptServer
 from airflow_tony.runtime.executor.variables import Ports, is_fenced, start_command, start_variables
 from airflow_tony.runtime.executor.workspace.folder_mirror import FolderMirror
 from airflow_tony.runtime.executor.workspace.outputs import upload_outputs
+from airflow_tony.training._protocol import PIPE_SUFFIX, Request
 
 _OFFER_POLL_SECONDS = 0.1
 _UPLOAD_RETRY_SECONDS = 2.0
@@ -77,7 +80,8 @@ class Start:
         self._downloader = EvaluatorDownloader(context, restored, self._log)
         self._progress = Progress()
         self._handler = ScriptHandler(context, number, self._downloader, self._progress)
-        self._server = ScriptServer(context.workspace.socket_path(), self._handler.answer)
+        self._server = ScriptServer(context.workspace.socket_path(), self._answer)
+        self._reports = ReportPipe(Path(f"{self._server.path}{PIPE_SUFFIX}"), self._progress.add)
         self._woken = threading.Event()
         self._stop: protocol.Stop | None = None
         self._restored = restored
@@ -89,8 +93,17 @@ class Start:
     def _reserve_port(self) -> int:
         return int(self._ports.enter_context(self._context.reserve_port()).getsockname()[1])
 
+    def _answer(self, request: Request[Any]) -> object:
+        self._reports.read()
+        return self._handler.answer(request)
+
+    def _step_at(self, time_ns: int) -> int | None:
+        self._reports.read()
+        return self._progress.step_at(time_ns)
+
     def heartbeat(self) -> protocol.Heartbeat:
         """Each point of a curve is handed out once, so the result must be sent."""
+        self._reports.read()
         points = self._progress.take_points()  # first, so that the step is no older than they are
         pace, saves = self._progress.pace, self._progress.saves_when_stopped
         report, has_standby = self._progress_report(), self._context.starter.has_standby
@@ -117,6 +130,9 @@ class Start:
         self._ports.close()
         self._context.fence.release()
         self._server.close()
+        self._reports.close()
+        if self._checkpoints:
+            self._checkpoints.leases.close()
 
     def run(self, launch: protocol.Launch) -> None:
         context, workspace = self._context, self._context.workspace
@@ -179,6 +195,8 @@ class Start:
         if self._checkpoints and (uploads := self._uploads):
             poll = partial(self._checkpoints.poll, tree.files_open_for_writing, partial(self._has_failed, tree))
             watching.repeat(poll, self._checkpoints.pause_seconds)
+            leases = self._checkpoints.leases
+            watching.repeat(leases.serve_writers, leases.pause_seconds, wakeup=leases.wakeup)
             sending.repeat(uploads.upload_due, _UPLOAD_RETRY_SECONDS, uploads.upload_rest, uploads.wakeup)
         try:
             if compares:
@@ -225,6 +243,7 @@ class Start:
     def _cannot_win(self) -> bool:
         """Whether this is a trial that has done worse than an earlier one."""
         study, trial = self._context.assignment.plan.study, self._context.trial
+        self._reports.read()
         value = self._progress.metrics.get(study.metric) if study else None
         if not (study and trial) or value is None or trial.best_value is None:
             return False
@@ -318,7 +337,7 @@ class Start:
         self._uploads = UploadQueue(self.number, writer, is_alone, uploader, context.send)
         is_explicit = writer is None and self._in_folder is not None and self._in_folder.explicit
         self._checkpoints = CheckpointWatch(
-            folder, workspace.staging, in_folder, is_explicit, self._uploads, self._progress.step_at, self._log
+            folder, workspace.staging, in_folder, is_explicit, self._uploads, self._step_at, self._log
         )
         self._handler.checkpoints = self._checkpoints
 

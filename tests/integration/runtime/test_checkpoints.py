@@ -153,6 +153,40 @@ def test_after_commit_only_what_the_script_declares_whole_is_taken(local):
     assert local.log("worker:0") == ["{}", "{'a': '1', 'b': '1'}"]
 
 
+def test_a_large_file_that_is_overwritten_right_after_its_commit_is_restored_as_it_was(local):
+    script = """
+        from airflow_tony import training
+        weights = CHECKPOINTS / "weights"
+        if ATTEMPT == 0:
+            training.commit()
+            weights.write_bytes(b"1" * 2**26)
+            training.commit(step=1)
+            with weights.open("r+b") as file:
+                file.seek(-1, os.SEEK_END)
+                file.write(b"2")
+            sys.exit(1)
+        print(weights.read_bytes() == b"1" * 2**26)
+    """
+    assert local.succeed(local.job(script, restarts=1)).resumed_from_step == 1
+    assert local.log("worker:0") == ["True"]
+
+
+def test_reports_wait_for_no_executor_and_keep_their_order_up_to_a_crash(local):
+    script = """
+        from airflow_tony import training
+        os.kill(os.getppid(), signal.SIGSTOP)
+        for step in range(1, 100):
+            training.report(step=step)
+        os.kill(os.getppid(), signal.SIGCONT)
+        for step in range(100, 3001):  # more than the pipe holds
+            training.report(step=step, **{f"{each:0>90}": 0 for each in range(50 * (step == 2999))})
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    status = local.finish(local.job(script, warm_start=False))
+    assert (status.step, len(status.metrics), status.failure.kind) == (3000, 50, "signal")
+    assert not any("not reported" in line for line in local.log())
+
+
 def test_two_starts_that_fail_before_any_progress_fall_back_to_the_checkpoint_before_and_delete_nothing(local):
     script = """
         from airflow_tony import training

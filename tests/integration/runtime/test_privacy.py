@@ -17,6 +17,7 @@ from airflow_tony import Client, InputError, Job
 from airflow_tony._backends.clusters.certificate import new_certificate
 from airflow_tony._core.packaging.archive import unpack
 from airflow_tony.runtime.connection import LARGEST_MESSAGE_BYTES, tls_context
+from airflow_tony.training._protocol import PIPE_SUFFIX
 from tests.support.leaks import files_with
 from tests.support.rig import HOLDS_AT_STEP_5, eventually, write_files
 
@@ -90,7 +91,10 @@ def test_strangers_get_nothing_and_a_malformed_or_oversized_message_harms_no_run
         assert answer(message, own) == b""
     for message in (b"\xff\n", nested, b'{"type": "CommitCheckpoint", "step": "x"}\n'):
         assert answer(message, address=task["TONY_SOCKET"]) == b""
-    assert stat.S_IMODE(Path(task["TONY_SOCKET"]).stat().st_mode) == 0o600
+        if len(message) < 100:
+            Path(task["TONY_SOCKET"] + PIPE_SUFFIX).write_bytes(message)
+    for suffix in ("", PIPE_SUFFIX):
+        assert stat.S_IMODE(Path(task["TONY_SOCKET"] + suffix).stat().st_mode) == 0o600
     assert b" 404 " in answer(b"GET / HTTP/1.0\r\n\r\n", address=(host, int(board.split(":")[2].split("/")[0])))
 
     local.open("go")

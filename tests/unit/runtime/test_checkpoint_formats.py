@@ -84,4 +84,4 @@ def test_a_copy_is_dropped_if_a_file_changed_meanwhile(tmp_path):
     assert take_snapshot(folder, scan(folder), {}, staging, lambda: (folder / "a").write_text("22")) is None
     assert list(staging.iterdir()) == []
     snapshot = take_snapshot(folder, scan(folder), {}, staging, lambda: True)
-    assert {name: known.copy.read_text() for name, known in snapshot.files.items()} == {"a": "22", "b": "1"}
+    assert {name: known.content.read_text() for name, known in snapshot.files.items()} == {"a": "22", "b": "1"}

@@ -1,18 +1,34 @@
-"""Writes a file and takes its SHA-256 side by side, since either alone keeps a core busy."""
+"""Takes a file's SHA-256 while it is written or sent, since either alone keeps a core busy."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 
-def write_summed(chunks: Iterable[bytes], target: Path) -> str:
+def sha256_of(chunks: Iterable[bytes]) -> str:
     digest = hashlib.sha256()
-    summing: Future[None] | None = None
-    with ThreadPoolExecutor(1) as pool, target.open("wb") as file:
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def pass_summed(chunks: Iterable[bytes], consume: Callable[[Iterator[bytes]], object]) -> str:
+    digest = hashlib.sha256()
+
+    def passing() -> Iterator[bytes]:
+        summing: Future[None] | None = None
         for chunk in chunks:
             if summing:
                 summing.result()  # so that two chunks at most are held
             summing = pool.submit(digest.update, chunk)
-            file.write(chunk)
+            yield chunk
+
+    with ThreadPoolExecutor(1) as pool:
+        consume(passing())
     return digest.hexdigest()
+
+
+def write_summed(chunks: Iterable[bytes], target: Path) -> str:
+    with target.open("wb") as file:
+        return pass_summed(chunks, file.writelines)

@@ -1,6 +1,5 @@
 """The checkpoint files of the container's last start, which the next need not fetch again."""
 
-import hashlib
 import shutil
 from collections import defaultdict
 from collections.abc import Collection
@@ -10,6 +9,7 @@ from pathlib import Path
 from airflow_tony._backends.storage.location import file_chunks
 from airflow_tony._backends.storage.retries import transfer_each
 from airflow_tony._core.run_store.records import CheckpointFile
+from airflow_tony.runtime.executor.checkpoints.checksums import sha256_of
 from airflow_tony.runtime.executor.checkpoints.snapshots import scan
 
 
@@ -35,7 +35,8 @@ class Leftovers:
         sizes, found = {file.size for file in files}, set()
         candidates = [path for path, size in self._sizes.items() if size in sizes]
         by_content = defaultdict(list)
-        for path, sha256 in zip(candidates, transfer_each(_sha256, candidates), strict=True):
+        sums = transfer_each(lambda path: sha256_of(file_chunks(path)), candidates)
+        for path, sha256 in zip(candidates, sums, strict=True):
             by_content[sha256].append(path)
         for file in (file for file in files if by_content[file.sha256]):
             by_content[file.sha256].pop().rename(target / file.name)
@@ -51,10 +52,3 @@ class Leftovers:
 def _is_as_a_download_would_be(path: Path) -> bool:
     found = path.lstat()
     return not path.is_symlink() and found.st_nlink == 1 and found.st_mode & 0o700 == 0o600
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    for chunk in file_chunks(path):
-        digest.update(chunk)
-    return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Local copies of the checkpoint folder, each as it stood at one moment."""
+"""The checkpoint folder as it stood at one moment: copies of its small files, and leases on the large ones."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from airflow_tony._backends.storage.location import file_chunks
 from airflow_tony._core.run_store.records import CheckpointFile
 from airflow_tony.runtime.executor.checkpoints.checksums import write_summed
+from airflow_tony.runtime.executor.checkpoints.leases import LEAST_BYTES, LeasedFile, Leases
 
 _CLOCK_TICK_NS = 20 * 10**6
 
@@ -29,7 +30,7 @@ class KnownFile(NamedTuple):
 
     file: CheckpointFile
     stamp: FileStamp | None
-    copy: Path | None = None
+    content: Path | LeasedFile | None = None  # until it is uploaded. Only then does a leased file get its SHA-256
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,10 @@ class Snapshot:
     files: dict[str, KnownFile]
     staging: Path
 
-    def changed_since(self, before: Mapping[str, KnownFile]) -> list[str]:
-        same = {(name, known.file.sha256, known.file.link) for name, known in before.items()}
-        return [name for name, known in self.files.items() if (name, known.file.sha256, known.file.link) not in same]
-
     def discard(self) -> None:
+        for known in self.files.values():
+            if isinstance(known.content, LeasedFile):
+                known.content.close()
         shutil.rmtree(self.staging, ignore_errors=True)
 
 
@@ -70,8 +70,9 @@ def take_snapshot(
     staging: Path,
     is_quiet: Callable[[], bool],
     growing: Collection[str] = (),
+    leases: Leases | None = None,
 ) -> Snapshot | None:
-    """Copies the files that `known` lacks. None if one that is not `growing` changed or was open meanwhile."""
+    """Takes the files that `known` lacks. None if one that is not `growing` changed or was open meanwhile."""
     began_ns = time.time_ns()
     snapshot = Snapshot({}, Path(tempfile.mkdtemp(dir=staging)))
     try:
@@ -79,12 +80,15 @@ def take_snapshot(
             if name in known and known[name].stamp == stamp:
                 snapshot.files[name] = known[name]
                 continue
-            copy = None if stamp.link else snapshot.staging / str(number)
-            sha256 = write_summed(file_chunks(folder / name), copy) if copy else ""
-            file = CheckpointFile(name, copy.stat().st_size if copy else 0, sha256, stamp.modified_ns, "", stamp.link)
-            snapshot.files[name] = KnownFile(
-                file, stamp if abs(began_ns - stamp.modified_ns) > _CLOCK_TICK_NS else None, copy
-            )
+            copy, may_lease = snapshot.staging / str(number), stamp.size >= LEAST_BYTES and name not in growing
+            content: Path | LeasedFile | None = leases.take(folder / name, copy) if leases and may_lease else None
+            size, sha256 = stamp.size, ""
+            if not (content or stamp.link):
+                sha256 = write_summed(file_chunks(folder / name), copy)
+                content, size = copy, copy.stat().st_size
+            file = CheckpointFile(name, size, sha256, stamp.modified_ns, "", stamp.link)
+            is_settled = abs(began_ns - stamp.modified_ns) > _CLOCK_TICK_NS
+            snapshot.files[name] = KnownFile(file, stamp if is_settled else None, content)
         if is_quiet() and all(name in growing for name, _ in stamps.items() - scan(folder).items()):
             return snapshot
     except FileNotFoundError:

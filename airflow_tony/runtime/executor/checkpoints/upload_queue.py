@@ -1,6 +1,6 @@
 """Takes a task's saves to the run folder.
 
-A chief that saves alone uploads at once. Otherwise each task holds its copies until the coordinator has found those
+A chief that saves alone uploads at once. Otherwise each task holds its snapshots until the coordinator has found those
 that belong to one save, so no task uploads what cannot become a checkpoint.
 """
 
@@ -111,7 +111,7 @@ class UploadQueue:
         with self._changes:
             if serial is None or not (save := self._held.pop(serial, None)):
                 return
-        is_new = bool(save.snapshot.changed_since(self.uploaded))
+        before = {(name, known.file.sha256, known.file.link) for name, known in self.uploaded.items()}
         try:
             files = self._uploader.upload(save.snapshot, set(self._order.without))
         except UnavailableError:
@@ -125,7 +125,7 @@ class UploadQueue:
         self._discarding.submit(save.snapshot.discard)
         if not self._is_alone:
             self._send(protocol.PartStored(self._start, serial, files))
-        elif files and is_new:
+        elif files and any((file.name, file.sha256, file.link) not in before for file in files):
             self._send(protocol.Uploaded(self._start, save.step, files, save.is_explicit))
             self._committed.acquire()
         self._await_discards()

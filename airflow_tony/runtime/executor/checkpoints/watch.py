@@ -1,4 +1,4 @@
-"""Watches a task's checkpoint folder, and takes a local copy of each whole save in it."""
+"""Watches a task's checkpoint folder, and takes a snapshot of each whole save in it."""
 
 import math
 import re
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from airflow_tony._core.run_store.records import CheckpointFile
 from airflow_tony.runtime.executor.checkpoints.formats import is_confirmed, is_keras_backup, whole_files
+from airflow_tony.runtime.executor.checkpoints.leases import Leases
 from airflow_tony.runtime.executor.checkpoints.snapshots import FileStamp, Snapshot, take_snapshot
 from airflow_tony.runtime.executor.checkpoints.upload_queue import Save, UploadQueue
 from airflow_tony.runtime.executor.checkpoints.writes import OpenFiles, Writes, is_named_like_a_log
@@ -37,6 +38,7 @@ class CheckpointWatch:
         step_at: Callable[[int], int | None],
         log: TaskLogFile,
     ) -> None:
+        self.leases = Leases(log.note)
         self._folder = folder
         self._staging = staging
         self._is_explicit = is_explicit
@@ -219,7 +221,8 @@ class CheckpointWatch:
     ) -> Snapshot | None:
         """The chief's copy has the files that it was given too, so that they outlive a task that is gone."""
         stamps = dict(sorted((stamps if self._me is None else self._own(stamps)).items()))
-        snapshot = take_snapshot(self._folder, stamps, self._uploads.uploaded, self._staging, is_quiet, growing)
+        uploaded = self._uploads.uploaded
+        snapshot = take_snapshot(self._folder, stamps, uploaded, self._staging, is_quiet, growing, self.leases)
         if snapshot:
             for name, known in snapshot.files.items():
                 file = replace(known.file, writer=self._writer_of(name), is_log=name in self._writes.logs)

@@ -27,7 +27,6 @@ class ScriptServer:
             def handle(self) -> None:
                 with suppress(OSError, msgspec.DecodeError, RecursionError, TypeError):
                     while line := self.rfile.readline(_LONGEST_LINE_BYTES):
-                        # Even a report is answered, so that it has arrived before the script saves or exits.
                         self.wfile.write(msgspec.json.encode(_respond(line, answer)) + b"\n")
 
         self.path = path
