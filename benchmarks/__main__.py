@@ -6,6 +6,7 @@ import sys
 _GROUPS = {
     "orchestration": ["orchestration"],
     "steps": ["steps"],
+    "fit": ["fitting"],
     "transfer": ["transfer"],
     "scale": ["scale", "watching"],
     "recovery": ["recovery"],

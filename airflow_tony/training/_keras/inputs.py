@@ -1,6 +1,7 @@
 """From columns to what a model takes."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 import tensorflow as tf
@@ -90,7 +91,10 @@ def side_by_side(columns: Mapping[str, Any]) -> Any:
     dtypes = {each.dtype for each in columns.values()} - {tf.bool}
     is_whole = all(each.is_integer for each in dtypes)
     dtype = tf.float32 if dtypes <= {tf.float32, tf.float16} else tf.int64 if is_whole else tf.float64
-    return tf.concat([tf.cast(each[:, None] if each.shape.rank == 1 else each, dtype) for each in columns.values()], 1)
+    parts = []
+    for is_plain, run in groupby((tf.cast(each, dtype) for each in columns.values()), lambda v: v.shape.rank == 1):
+        parts += [tf.transpose(tf.stack(list(run)))] if is_plain else run  # many times as quick as joining them singly
+    return tf.concat(parts, 1)
 
 
 def conformed(values: Any, wanted: Any, what: str) -> Any:

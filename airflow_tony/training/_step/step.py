@@ -96,7 +96,7 @@ class Step:
         rows = _rows_of(tensors, min(batch.begin, batch.size - 1), max(batch.end - batch.begin, 1))
 
         def run(replica: Replica, rows: Any) -> None:
-            logs = self._take(replica, _rows_of(rows, replica.part.first, replica.part.rows))
+            logs = self._take(replica, rows, replica.part.first)
             for value in logs.values():
                 replica.estimate(value)
 
@@ -171,8 +171,7 @@ class Step:
         own = checksum(batch) if self._loader.is_compared else tf.constant(0, tf.float64)
         if self._is_cut:
             _check_rows(batch, size)
-            batch = _rows_of(batch, tf.minimum(begin + offset, size - 1), rows)
-        logs = self._take(replica, batch)
+        logs = self._take(replica, batch, tf.minimum(begin + offset, size - 1) if self._is_cut else None)
         with tf.device("/device:CPU:0"):
             is_in_reach = replica.graph and getattr(replica.loss, "graph", None) is replica.graph  # not in a branch
             loss_at = _time_after(replica.loss if is_in_reach else logs) if self._is_mirrored else ()
@@ -186,10 +185,12 @@ class Step:
             (totals,) = replica.summed([totals])
         return tf.concat([[own], totals], 0), loss_at
 
-    def _take(self, replica: Replica, batch: Any) -> dict[str, Any]:
-        """Runs the model's step on these rows, and returns its logs as doubles."""
+    def _take(self, replica: Replica, batch: Any, first: Any) -> dict[str, Any]:
+        """Runs the model's step on the replica's rows from `first` on, or else on all. Returns its logs as doubles."""
         model, method = self._model, getattr(self._model, self._method)
         data, self.features = step_data(model, batch, self._loader.has_weights, self._class_weight)
+        if first is not None:  # only now, when many columns may have become one tensor
+            data = _rows_of(data, first, replica.part.rows)
         if _is_overridden(model, self._method) and not is_keras_3(model) and replica.graph:
             method = with_autograph(method)  # as its own `fit` does
         with replica.as_current():
