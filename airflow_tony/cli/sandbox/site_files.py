@@ -64,6 +64,9 @@ def _plain_settings(layout: SandboxLayout, host: str, address: modes.Address) ->
             "dfs.namenode.safemode.min.datanodes": 1,
             "dfs.namenode.safemode.threshold-pct": 0,  # a block lost in a crash must not hold up the next start
             "dfs.namenode.redundancy.considerLoad": "false",
+            # Closing a file often overtakes the DataNode's report of its block, and by default then waits 400 ms.
+            "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 10,
+            "dfs.client.block.write.locateFollowingBlock.retries": 11,
         },
         "yarn-site.xml": {
             "yarn.resourcemanager.hostname": host,
