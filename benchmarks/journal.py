@@ -50,6 +50,9 @@ class Journal:
         rows = map(str.split, (self._folder / "steps").read_text().split("\n")[:-1])
         return [Step(int(number), float(time), int(process)) for number, time, process in rows]
 
+    def count(self) -> int:
+        return (self._folder / "steps").read_bytes().count(b"\n")
+
     def first_step_not_by(self, chief: int | None) -> Step:
         deadline = time.monotonic() + _DEADLINE_SECONDS
         while not (steps := self.steps()) or steps[-1].process == chief:

@@ -10,35 +10,54 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from airflow_tony import Job
+import psutil
+
+from airflow_tony import Client, Job
 from airflow_tony._host import last_lines
+from airflow_tony.cli.sandbox.daemons import container_processes
+from airflow_tony.cli.sandbox.sandbox import Sandbox
 from benchmarks.cluster import sandbox_client
 from benchmarks.journal import MODEL, Journal
 from benchmarks.report import Report
+from benchmarks.turns import Training, speed_ratio
 
 _STEPS_PER_CHECKPOINT = 500
 _ROUNDS = 4
-_SETTLING_SECONDS, _TIMED_SECONDS = 8, 6
+_SETTLING_SECONDS = 8
 _END_SECONDS = 120
 
 
-@contextmanager
-def ours(folder: Path) -> Iterator[Journal]:
-    journal = Journal(folder)
-    with sandbox_client(nodes=1) as client:
-        run = client.submit(Job(**journal.job_fields(_STEPS_PER_CHECKPOINT, 0), restarts=_ROUNDS))
-        try:
-            yield journal
-        finally:
-            run.stop()
+class Side(NamedTuple):
+    name: str
+    journal: Journal
+    processes: Callable[[], list[psutil.Process]]
+
+    def training(self) -> Training:
+        return Training(self.name, self.processes(), self.journal.count)
+
+    def recoveries(self) -> Iterator[float]:
+        for number in range(_ROUNDS):
+            time.sleep(_SETTLING_SECONDS + random.random())
+            yield self.journal.seconds_to_recover(self.journal.process_id(number % 2), signal.SIGKILL)
 
 
 @contextmanager
-def rays(folder: Path) -> Iterator[Journal]:
+def ours(client: Client, folder: Path) -> Iterator[Side]:
+    journal, layout = Journal(folder), Sandbox(Path(os.environ["TONY_HOME"])).layout
+    run = client.submit(Job(**journal.job_fields(_STEPS_PER_CHECKPOINT, 0), restarts=_ROUNDS))
+    try:
+        yield Side("airflow-tony", journal, lambda: container_processes(layout))
+    finally:
+        run.stop()
+
+
+@contextmanager
+def rays(folder: Path) -> Iterator[Side]:
     def check() -> None:
         if driver.poll() is not None:
             raise RuntimeError(f"Ray Train has ended:\n{last_lines(folder / 'log', 40)}")
@@ -49,39 +68,32 @@ def rays(folder: Path) -> Iterator[Journal]:
     with (folder / "log").open("wb") as log:
         driver = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
     try:
-        yield journal
+        process = psutil.Process(driver.pid)
+        yield Side("Ray Train", journal, lambda: [process, *process.children(recursive=True)])
         journal.end_at(journal.steps()[-1].number + 500)
         driver.wait(_END_SECONDS)
     finally:
         driver.terminate()
 
 
-def one_round(journal: Journal, victim: int) -> tuple[float, float]:
-    """The steps a second, and the seconds from a crash to the next step."""
-    time.sleep(_SETTLING_SECONDS)
-    first = journal.steps()[-1]
-    time.sleep(_TIMED_SECONDS + random.random())
-    last = journal.steps()[-1]
-    recovery = journal.seconds_to_recover(journal.process_id(victim), signal.SIGKILL)
-    return (last.number - first.number) / (last.time - first.time), recovery
-
-
-def main() -> None:
-    if not os.environ.get("RAY_PYTHON"):
-        print("Set RAY_PYTHON to compare with Ray Train.", file=sys.stderr)
-        return
-    report, found = Report("ray_train"), []
-    for name, side in (("Ray Train", rays), ("airflow-tony", ours)):
-        with tempfile.TemporaryDirectory(prefix="tony-bench-") as folder, side(Path(folder)) as journal:
-            journal.first_step_not_by(None)
-            speeds, recoveries = zip(*(one_round(journal, number % 2) for number in range(_ROUNDS)), strict=True)
-        speed = report.show(f"steps a second: {name}", speeds)
-        found.append((speed, report.show(f"a crash to the next step: {name}", recoveries, "s")))
-    (their_speed, their_recovery), (speed, recovery) = found
-    report.judge("steps a second, of Ray Train's", speed / their_speed, least=1)
-    report.judge("a crash to the next step: times better", their_recovery / recovery, least=1)
+def measure(client: Client, folder: Path) -> None:
+    report = Report("ray_train")
+    with rays(folder / "ray") as theirs, ours(client, folder / "ours") as own:
+        for side in (theirs, own):
+            side.journal.first_step_not_by(None)
+        time.sleep(2 * _SETTLING_SECONDS)
+        report.judge("of Ray Train's speed", speed_ratio("steps", own.training(), theirs.training(), report), least=1)
+        recoveries = []
+        for side, other in ((theirs, own), (own, theirs)):
+            with other.journal.holding():
+                recoveries.append(report.show(f"a crash to the next step: {side.name}", list(side.recoveries()), "s"))
+    report.judge("a crash to the next step: times better", recoveries[0] / recoveries[1], least=1)
     report.finish()
 
 
 if __name__ == "__main__":
-    main()
+    if os.environ.get("RAY_PYTHON"):
+        with sandbox_client(nodes=1) as sandbox, tempfile.TemporaryDirectory(prefix="tony-bench-") as scratch:
+            measure(sandbox, Path(scratch))
+    else:
+        print("Set RAY_PYTHON to compare with Ray Train.", file=sys.stderr)

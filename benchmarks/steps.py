@@ -1,7 +1,4 @@
-"""Steps a second under the orchestrator, beside the same processes started by hand.
-
-The two take turns of two seconds, in which all of the other's processes are stopped, so that both see the same noise.
-"""
+"""Steps a second under the orchestrator, beside the same processes started by hand."""
 
 import json
 import os
@@ -9,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +19,11 @@ from airflow_tony.cli.sandbox.sandbox import Sandbox
 from airflow_tony.runtime.executor.workspace.folders import thread_counts
 from benchmarks.cluster import sandbox_client
 from benchmarks.report import Report
+from benchmarks.turns import RUNNING_SECONDS, Training, speed_ratio
 
 _CODE = Path(__file__).with_name("stepping")
 _ROLES = {"synchronous": {"worker": 2}, "asynchronous": {"chief": 1, "worker": 2, "ps": 1}}
-_TURNS, _TURN_SECONDS, _WARM_STEPS = 15, 2, 100
+_WARM_STEPS = 100
 _NO_CLOUD = {"GCE_METADATA_IP": "127.0.0.1:9"}
 
 
@@ -45,22 +43,6 @@ def by_hand(roles: dict[str, int], steps: Path, running: ExitStack) -> list[psut
     return processes
 
 
-def turn(processes: list[psutil.Process], steps: Path) -> float:
-    send(processes, psutil.Process.resume)
-    time.sleep(0.3)  # for the timers that fell due meanwhile
-    began, before = time.perf_counter(), steps.stat().st_size
-    time.sleep(_TURN_SECONDS)
-    speed = (steps.stat().st_size - before) / (time.perf_counter() - began)
-    send(processes, psutil.Process.suspend)
-    return speed
-
-
-def send(processes: list[psutil.Process], action: Any) -> None:
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            action(process)
-
-
 def compare(client: Client, mode: str, report: Report) -> None:
     with tempfile.TemporaryDirectory(prefix="tony-bench-") as scratch, ExitStack() as running:
         own_steps, hands_steps = Path(scratch, "ours"), Path(scratch, "by-hand")
@@ -78,16 +60,12 @@ def compare(client: Client, mode: str, report: Report) -> None:
             assert not client.status(run).has_ended and psutil.STATUS_ZOMBIE not in map(psutil.Process.status, theirs)
             time.sleep(1)
         ours = container_processes(Sandbox(Path(os.environ["TONY_HOME"])).layout)
-        running.callback(send, ours, psutil.Process.resume)
         beside = [each for each in ours if "train.py" not in each.cmdline()]
-        send(theirs, psutil.Process.suspend)
         before = sum(sum(each.cpu_times()[:2]) for each in beside)
-        turns = [(turn(ours, own_steps), turn(theirs, hands_steps)) for _ in range(_TURNS)]
+        own = Training("airflow-tony", ours, lambda: own_steps.stat().st_size)
+        ratio = speed_ratio(mode, own, Training("by hand", theirs, lambda: hands_steps.stat().st_size), report)
         used = sum(sum(each.cpu_times()[:2]) for each in beside) - before
-    for name, speeds in zip(("airflow-tony", "by hand"), zip(*turns, strict=True), strict=True):
-        report.show(f"{mode}: {name}", speeds, "steps a second")
-    report.show(f"{mode}: master, coordinator and executors", [used / _TURNS / (_TURN_SECONDS + 0.3)], "cores")
-    ratio = report.show(f"{mode}: the ratio of each pair of turns", [own / other for own, other in turns])
+    report.show(f"{mode}: master, coordinator and executors", [used / RUNNING_SECONDS], "cores")
     report.judge(f"{mode}: of the speed by hand", ratio, least=0.99)
 
 
