@@ -7,8 +7,11 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +19,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from airflow_tony import Client, Job
 from airflow_tony.spark import feed
+from airflow_tony.spark._frames import Frame
 from benchmarks.report import Report
 
 _ROWS, _PEERS_ROWS = 2_000_000, 50_000
-_ROUNDS = 5
+_ROUNDS = int(os.environ.get("ROUNDS") or 5)
 _SCRIPTS = Path(__file__).parent / "fed"
 
 
@@ -38,12 +42,56 @@ def discarded(frame: DataFrame) -> int:
     return _ROWS
 
 
-def drained(gate: Path, is_over: Callable[[], bool]) -> int:
-    (gate / "go").touch()
-    while (gate / "go").exists() and not is_over():
-        time.sleep(0.01)
-    assert int((gate / "rows").read_text()) == _ROWS
-    return _ROWS
+@contextmanager
+def fed_job(frame: DataFrame, home: str, workers: int, shuffle: bool) -> Iterator[Callable[[], float]]:
+    """Gives a function that has the job read one pass, and returns the chief's CPU time for that."""
+    client, gate, numbers = Client("local", home), Path(tempfile.mkdtemp(dir=home)), count()
+    fields: dict[str, Any] = {"inputs": {"train": {"mode": "feed"}}, "roles": {"worker": {"instances": workers}}}
+    variables = {"GATE": str(gate), "SHUFFLE": str(shuffle)}
+    run = client.submit(Job(code=str(_SCRIPTS), command="python drain.py", env=variables, warm_start=False, **fields))
+
+    def one_pass() -> float:
+        (gate / f"go-{(number := next(numbers))}").touch()
+        files = [gate / f"done-{number}-{rank}" for rank in range(workers)]
+        while not (all(map(Path.exists, files)) or feeding.done()):
+            time.sleep(0.01)
+        rows, seconds = zip(*(map(float, file.read_text().split()) for file in files), strict=True)
+        assert sum(rows) == _ROWS
+        return float(seconds[0])
+
+    with ThreadPoolExecutor(1) as pool:
+        feeding = pool.submit(feed, frame, run.run, client=client)
+        try:
+            one_pass()
+            yield one_pass
+        finally:
+            (gate / "end").touch()
+        feeding.result()
+
+
+def measure(frame: DataFrame, home: str, report: Report, workers: int, shuffle: bool) -> float:
+    """Returns the feed's rows a second."""
+    what = f"{workers} worker{'s' * (workers > 1)}, {'shuffled' if shuffle else 'not shuffled'}"
+    as_sent, chiefs = Frame("train", frame, None).rows(frame.columns, 0 if shuffle else None), list[float]()
+    with fed_job(frame, home, workers, shuffle) as one_pass:
+
+        def fed() -> int:
+            chiefs.append(one_pass() / _ROWS * 1e6)
+            return _ROWS
+
+        readers: dict[str, Callable[[], int]] = {
+            "spark.feed": fed,
+            "mapInArrow, doing nothing": partial(discarded, frame),
+            "the same after the feed's Spark plan": partial(discarded, as_sent),
+        }
+        rounds = [[speed(read) for read in readers.values()] for _ in range(_ROUNDS)]
+    ours, plain, planned = (
+        report.show(f"{what}: {name}", found, "rows/s") for name, *found in zip(readers, *rounds, strict=True)
+    )
+    report.show(f"{what}: the chief's CPU", chiefs, "s for a million rows")
+    report.show(f"  {what}: of the feed's Spark plan", [ours / planned])
+    report.judge(f"{what}: of mapInArrow", ours / plain, least=0.8)
+    return ours
 
 
 def peers_speeds(spark: SparkSession, frame: DataFrame) -> list[float]:
@@ -70,25 +118,14 @@ def main() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(_SCRIPTS)]))
     settings = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.driver.memory": "3g"}
     settings |= {"spark.python.daemon.module": "loopback_daemon"} if has_peer else {}
-    with tempfile.TemporaryDirectory(prefix="tony-bench-") as home, ThreadPoolExecutor(1) as pool:
+    with tempfile.TemporaryDirectory(prefix="tony-bench-") as home:
         os.chdir(home)  # TensorFlowOnSpark writes there
         os.environ["TONY_HOME"] = home
         spark = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
         frame = spark.range(0, _ROWS, 1, 8).selectExpr(*(f"cast(rand({n}) as float) c{n}" for n in range(40))).cache()
         frame.count()
-        client = Client("local", home)
-        fields: dict[str, Any] = {"code": _SCRIPTS, "inputs": {"train": {"mode": "feed"}}}
-        run = client.submit(Job(command="python drain.py", env={"GATE": home}, **fields)).run
-        feeding = pool.submit(feed, frame, run, client=client)
-        rounds = [
-            (speed(lambda: drained(Path(home), feeding.done)), speed(lambda: discarded(frame)))
-            for _ in range(_ROUNDS + 1)
-        ]
-        Path(home, "end").touch()
-        feeding.result()
-        report, names = Report("feeding"), ("spark.feed into tf.data", "mapInArrow, doing nothing")
-        ours, ceiling = (report.show(name, found, "rows/s") for name, *found in zip(names, *rounds[1:], strict=True))
-        report.judge("of mapInArrow", ours / ceiling, least=0.8)
+        report = Report("feeding")
+        ours, *_ = (measure(frame, home, report, *each) for each in ((1, True), (4, True), (1, False)))
         if has_peer:
             theirs = report.show("TensorFlowOnSpark's InputMode.SPARK", peers_speeds(spark, frame), "rows/s")
             report.judge("times as fast as TensorFlowOnSpark", ours / theirs, least=25)

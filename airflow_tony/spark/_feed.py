@@ -22,7 +22,7 @@ from airflow_tony._core.job.model import input_variable
 from airflow_tony._errors import InputError, TonyError
 from airflow_tony.spark._frames import Frame
 from airflow_tony.spark._tasks import cancel, tagged
-from airflow_tony.training._live.client import ChiefClient
+from airflow_tony.training._live.client import TaskClient
 
 if TYPE_CHECKING:
     from airflow_tony._core.run_store.endpoints import ChiefEndpoint
@@ -105,7 +105,7 @@ class _Feeder:
         self._run, self.seen, self._frames, self._seconds = run, seen, frames, seconds
         self._watcher = run.watch(self._follow_chief)
         self._endpoint: ChiefEndpoint | None = None
-        self._chief: ChiefClient | None = None
+        self._chief: TaskClient | None = None
         self._transfer: _Transfer | None = None
         self._unreachable: list[ChiefEndpoint] = []
         self._seen_at = self._answered_at = time.monotonic()
@@ -140,7 +140,7 @@ class _Feeder:
     def _follow_chief(self, _: Observation) -> None:
         endpoint = self._run.details.chief_endpoint()
         if endpoint != self._endpoint or not self._chief:
-            self._endpoint, self._chief = endpoint, ChiefClient(msgspec.to_builtins(endpoint)) if endpoint else None
+            self._endpoint, self._chief = endpoint, TaskClient(msgspec.to_builtins(endpoint)) if endpoint else None
 
     def _ask_chief(self) -> dict[str, Any] | None:
         try:
@@ -155,11 +155,11 @@ class _Feeder:
     def _serve(self, wanted: dict[str, Any], endpoint: "ChiefEndpoint", tag: str) -> str | None:
         frame, details = self._frames[wanted["variable"]], msgspec.to_builtins(endpoint)
         try:
-            with tagged(frame.spark, tag), closing(ChiefClient(details)) as chief:
+            with tagged(frame.spark, tag), closing(TaskClient(details)) as chief:
                 if "request" not in wanted:
                     chief.exchange("sample", frame.sample(), variable=wanted["variable"])
                     return None
-                results = frame.send(details, wanted["request"], wanted["columns"], wanted.get("seed"))
+                results = frame.send(details, wanted)
                 if all("sent" in each for each in results):
                     chief.ask("end", request=wanted["request"], sent={each["origin"]: each["sent"] for each in results})
                 return next((each["unreachable"] for each in results if "unreachable" in each), None)

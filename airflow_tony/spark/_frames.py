@@ -47,15 +47,17 @@ class Frame:
             return int(self.spark.conf.get("spark.sql.shuffle.partitions"))
         return max(int(self._frame.rdd.getNumPartitions()), 1)
 
-    def send(
-        self, endpoint: Mapping[str, Any], request: str, names: Sequence[str], seed: int | None
-    ) -> list[dict[str, Any]]:
-        load, columns = importer(), list(map(column, names))
+    def rows(self, names: Sequence[str], seed: int | None) -> DataFrame:
+        columns = list(map(column, names))
         rows = self._frame.select(*columns, F.xxhash64(*columns).alias(_HASH))
         rows = rows.sortWithinPartitions(_HASH) if self._sorts else rows
-        rows = rows if seed is None else _shuffled(rows, seed, self._partitions)
+        return rows if seed is None else _shuffled(rows, seed, self._partitions)
+
+    def send(self, endpoint: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """`wanted` is the chief's request."""
+        load, rows = importer(), self.rows(wanted["columns"], wanted["seed"])
         return in_each_partition(
-            rows, lambda batches, number: load("feeding").send(batches, endpoint, request, f"{number}")
+            rows, lambda batches, number: load("feeding").send(batches, endpoint, wanted, f"{number}")
         )
 
 

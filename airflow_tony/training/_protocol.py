@@ -67,7 +67,8 @@ class LiveInputSettings(TypedDict):
 
 
 class ReservedEndpoint(TypedDict):
-    address: str
+    host: str
+    address: str  # to listen on
     certificate: str
     key: str
     token: str

@@ -1,18 +1,27 @@
-"""Reads the feed whole, within a graph as a training step does, whenever the benchmark opens a gate."""
+"""Reads its share of the feed, within a graph as a training step does, whenever the benchmark opens a gate."""
 
 import os
 import time
+from itertools import count
 from pathlib import Path
 
 import tensorflow as tf
 
 from airflow_tony import training
 
-gate = Path(os.environ["GATE"])
-data = training.dataset("train", batch_size=1024)
-count = tf.function(lambda: data.reduce(0.0, lambda rows, batch: rows + tf.reduce_sum(batch[2])), autograph=False)
-while not (gate / "end").exists():
-    if (gate / "go").exists():
-        (gate / "rows").write_text(f"{count():.0f}")
-        (gate / "go").unlink()
-    time.sleep(0.02)
+
+def drain(data: tf.data.Dataset) -> tf.Tensor:
+    return data.reduce(0.0, lambda rows, batch: rows + tf.reduce_sum(batch[2]))
+
+
+gate, rank = Path(os.environ["GATE"]), training.context().index
+data = training.dataset("train", batch_size=1024, shuffle=os.environ["SHUFFLE"] == "True")
+counted = tf.function(lambda: drain(data), autograph=False)
+for number in count():
+    while not (gate / f"go-{number}").exists():
+        if (gate / "end").exists():
+            raise SystemExit
+        time.sleep(0.02)
+    spent = time.process_time()
+    (gate / f".{rank}").write_text(f"{counted():.0f} {time.process_time() - spent}")
+    (gate / f".{rank}").rename(gate / f"done-{number}-{rank}")

@@ -123,6 +123,32 @@ def test_two_workers_get_each_row_once_through_retries_and_a_crash_get_sorted_ro
     assert token not in "".join(yarn.log())
 
 
+COUNTS_WHAT_IT_RECEIVES = """
+from airflow_tony.training._live.fed_rows import FedRows
+received, put = [], FedRows._put
+FedRows._put = lambda self, table, addresses: (received.append(len(table)), put(self, table, addresses))
+"""
+CRASHES_IN_A_SHUFFLED_PASS = """
+crash = at_step(25, lambda: (ATTEMPT, TASK) == (0, "worker:2") and (wait_for("crash"), os._exit(1)))
+again = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: epoch or received.clear())
+training.fit(model, data, epochs=2, callbacks=[crash, again], checkpoint_every=22)
+tell(TASK, [networks.counts(model), sum(received)])
+"""
+
+
+def test_spark_sends_each_worker_its_own_rows_and_a_crash_loses_none_that_a_worker_held(spark, tony, local):
+    script = COUNTS_WHAT_IT_RECEIVES + COUNTS + CRASHES_IN_A_SHUFFLED_PASS
+    local.submit(job_with_tensorflow(local, script, workers=3, inputs=FED, restarts=1))
+    with background(local) as pool:
+        feeding = pool.submit(tony.feed, labelled(spark), local.run, client=local.client)
+        local.until(lambda status: status.checkpoint_step == 22)
+        local.open("crash")
+        assert feeding.result().resumed_from_step == 22
+    counts, received = zip(*(local.told(f"worker:{number}") for number in range(3)), strict=True)
+    assert counts == ({"2": ROWS},) * 3
+    assert sum(received) == ROWS and max(received) < 0.35 * ROWS
+
+
 def test_threads_that_feed_at_once_each_find_whether_their_own_rows_need_sorting(spark):
     from airflow_tony.spark._frames import _may_come_in_any_order
 

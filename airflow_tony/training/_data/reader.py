@@ -1,9 +1,10 @@
 """Reads one share of one pass, from any step on. It holds the window in use and the next."""
 
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -81,12 +82,11 @@ class _Share:
 
     def _in_sequence(self, steps: range, size: int) -> Iterator[RowBlock | None]:
         end, held = size * self._width, list[RowBlock]()
-        for stretch in self._stretches(steps):
-            for block in self._blocks(*stretch, steps):
-                while (count := int(np.searchsorted(block.slots, end))) < len(block):
-                    yield joined([*held, block[:count]])
-                    end, held, block = end + size * self._width, [], block[count:]
-                held.append(block)
+        for block in _read_ahead(self._blocks(*stretch, steps) for stretch in self._stretches(steps)):
+            while (count := int(np.searchsorted(block.slots, end))) < len(block):
+                yield joined([*held, block[:count]])
+                end, held, block = end + size * self._width, [], block[count:]
+            held.append(block)
         yield joined(held) if held else None
 
     def _through_spill(self, steps: range, size: int) -> Iterator[RowBlock | None]:
@@ -163,3 +163,19 @@ class _Share:
         piece = self._pieces[0]
         with piece.file.naming_errors():
             return self._groups.rows(next(self._catalog.read(piece, self._schema.kinds)), np.full(1, -1))
+
+
+def _read_ahead(pieces: Iterator[Iterator[RowBlock]]) -> Iterator[RowBlock]:
+    """The blocks in their order. A piece is fetched for its first block, so the next few are begun meanwhile."""
+    pool = ThreadPoolExecutor(_THREADS - 1)
+    try:
+        beginning = ((pool.submit(next, blocks, None), blocks) for blocks in pieces)
+        begun = deque(islice(beginning, _THREADS - 1))
+        while begun:
+            first, rest = begun.popleft()
+            begun.extend(islice(beginning, 1))
+            if block := first.result():
+                yield block
+                yield from rest
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -36,7 +36,7 @@ def serve(model: Any, *, serve: Any = None) -> None:
 
 def _open(predictor: Predictor) -> None:
     def predict(receive: Receive, columns: list[str] | None, batch_size: int) -> Reply:
-        return "scored", predictor.predict(receive(), columns, batch_size)
+        return "scored", predictor.predict(receive(None), columns, batch_size)
 
     chief_server().exchanges["predict"] = predict
     chief_server().actions["describe"] = predictor.describe

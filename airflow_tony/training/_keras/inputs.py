@@ -91,9 +91,10 @@ def side_by_side(columns: Mapping[str, Any]) -> Any:
     dtypes = {each.dtype for each in columns.values()} - {tf.bool}
     is_whole = all(each.is_integer for each in dtypes)
     dtype = tf.float32 if dtypes <= {tf.float32, tf.float16} else tf.int64 if is_whole else tf.float64
-    parts = []
+    parts: list[Any] = []
     for is_plain, run in groupby((tf.cast(each, dtype) for each in columns.values()), lambda v: v.shape.rank == 1):
-        parts += [tf.transpose(tf.stack(list(run)))] if is_plain else run  # many times as quick as joining them singly
+        values = list(run)
+        parts += [tf.transpose(tf.stack(values))] if is_plain else values  # much quicker than joining them singly
     return tf.concat(parts, 1)
 
 

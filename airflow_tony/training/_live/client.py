@@ -1,7 +1,7 @@
-"""Calls the chief's server, from another worker or from Spark or Flink. It needs pyarrow, and no TensorFlow."""
+"""Calls a task's server, from another worker or from Spark or Flink. It needs pyarrow, and no TensorFlow."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,10 +17,11 @@ _TRANSFER_SECONDS = 120
 _SETTINGS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
 
-class ChiefClient:
+class TaskClient:
     """Raises ConnectionError where the job may be restarting, and DataError for what it refuses."""
 
-    def __init__(self, endpoint: Mapping[str, Any]) -> None:
+    def __init__(self, endpoint: Mapping[str, Any], transfer_seconds: float = _TRANSFER_SECONDS) -> None:
+        self._transfer_seconds = transfer_seconds
         self._address = f"{endpoint['host']}:{endpoint['port']}"
         self._headers = [(TOKEN_HEADER.encode(), endpoint["token"].encode())]
         self._client = flight.FlightClient(
@@ -39,16 +40,19 @@ class ChiefClient:
             (answer,) = self._client.do_action(action, self._options(_ACTION_SECONDS))
         return _unwrapped(answer.body)
 
-    def exchange(self, verb: str, table: pa.Table | None = None, **details: Any) -> tuple[Any, pa.Table | None]:
-        """The table is sent only if the chief asks for it."""
+    def exchange(
+        self, verb: str, table: pa.Table | Callable[[Any], pa.Table] | None = None, **details: Any
+    ) -> tuple[Any, pa.Table | None]:
+        """The table is sent only if the task asks for it. A function makes it from the task's instructions."""
         descriptor = flight.FlightDescriptor.for_command(json.dumps([verb, details]))
         with self._translated():
-            writer, reader = self._client.do_exchange(descriptor, self._options(_TRANSFER_SECONDS))
+            writer, reader = self._client.do_exchange(descriptor, self._options(self._transfer_seconds))
             with writer:
                 metadata = reader.read_chunk().app_metadata
-                if table is not None and json.loads(metadata.to_pybytes()) == "send":
-                    writer.begin(table.schema)
-                    writer.write_table(table)
+                if table is not None and "send" in (asked := json.loads(metadata.to_pybytes())):
+                    sent = table(asked["send"]) if callable(table) else table
+                    writer.begin(sent.schema)
+                    writer.write_table(sent)
                     writer.done_writing()
                     metadata = reader.read_chunk().app_metadata
                 batches = [chunk.data for chunk in reader if chunk.data is not None]
@@ -63,7 +67,7 @@ class ChiefClient:
             yield
         except (flight.FlightError, pa.ArrowException, OSError, StopIteration) as error:
             cause = str(error).partition(". gRPC client debug")[0][:300]
-            raise ConnectionError(f"The job's chief at {self._address} does not answer: {cause}") from None
+            raise ConnectionError(f"The job's task at {self._address} does not answer: {cause}") from None
 
 
 def _unwrapped(metadata: pa.Buffer) -> Any:

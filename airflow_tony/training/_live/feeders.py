@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import pyarrow as pa
 from .._errors import DataError
 from .._executor import ask, note, pulse
 from .._protocol import FailFeed
+from .fed_rows import FedRows
 from .row_queue import RowQueue
 from .server import WAIT_SECONDS, Receive, Reply, chief_server
 
@@ -22,7 +23,7 @@ class FeedRequest(NamedTuple):
     columns: list[str]
     seed: int | None  # with which Spark is to shuffle all rows
     queue: RowQueue
-    clean: Callable[[pa.Table], pa.Table]
+    rows: FedRows
 
 
 class FeedReceiver:
@@ -78,7 +79,7 @@ class FeedReceiver:
             if self._awaited in variables and self._awaited not in self._samples:
                 return {"variable": self._awaited}
             if (wanted := self._wanted) and wanted.variable in variables and wanted.queue.is_open:
-                what = {"columns": wanted.columns, "seed": wanted.seed}
+                what = {"columns": wanted.columns, "seed": wanted.seed, "window_rows": wanted.queue.window_rows}
                 return {"variable": wanted.variable, "request": wanted.id, **what}
             return {}
 
@@ -88,7 +89,7 @@ class FeedReceiver:
             return wanted_now()
 
     def _receive_sample(self, receive: Receive, variable: str) -> Reply:
-        table = receive()
+        table = receive(None)
         with self._change:
             self._samples.setdefault(variable, table)
             self._change.notify_all()
@@ -101,9 +102,9 @@ class FeedReceiver:
         with found.queue.room_for(count, WAIT_SECONDS) as is_granted:
             if not is_granted:  # Spark's slots may be needed for what the script wants now
                 return "wait" if found is self._wanted and found.queue.is_open else "enough", None
-            table = receive()
-            with _failing(found.queue):
-                found.queue.add(origin, first, found.clean(table), (before, table.columns[-1].to_numpy()))
+            with _failing(found.queue), found.rows.router.delivery(count, found.queue.step_rows) as delivery:
+                references, hashes = found.rows.accept(receive, delivery)
+                found.queue.add(origin, first, references, (before, hashes))
         return "taken", None
 
     def _end(self, request: str, sent: Mapping[str, Sequence[int]]) -> None:

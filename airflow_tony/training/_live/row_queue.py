@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,10 +22,19 @@ _CHANGED_PARTITION = (
 
 
 class RowQueue:
-    def __init__(self, state: Mapping[str, Any], step_rows: int, window_rows: int, seed: Sequence[int] | None) -> None:
+    def __init__(
+        self,
+        state: Mapping[str, Any],
+        step_rows: int,
+        window_rows: int,
+        seed: Sequence[int] | None,
+        arrange: Callable[[pa.Table, np.ndarray, int], np.ndarray] | None = None,
+    ) -> None:
+        """`arrange` makes a window's order from its rows, their shuffle and `step_rows`."""
+        self._arrange = arrange
         self.progress = decoded(state)
-        self._step_rows = step_rows
-        self._window_rows = max(1, window_rows // step_rows) * step_rows
+        self.step_rows = step_rows
+        self.window_rows = max(1, window_rows // step_rows) * step_rows
         self._random = None if seed is None else np.random.default_rng(seed)
         self._origin_numbers: dict[str, int] = {}
         self._queue: deque[Rows] = deque()
@@ -100,20 +109,27 @@ class RowQueue:
         """With no rows, if none come within a second."""
 
         def is_ready() -> bool:
-            return self._queued >= self._window_rows or not self.is_open or (self._is_caught_up and self._queued > 0)
+            return self._queued >= self.window_rows or not self.is_open or (self._is_caught_up and self._queued > 0)
 
         with self._changing():
             self._condition.wait_for(is_ready, _IDLE_SECONDS)
             if self._failure:
                 raise self._failure
-            count = min(self._queued, self._window_rows)
-            count -= 0 if self.has_ended or self._is_caught_up else count % self._step_rows
+            count = min(self._queued, self.window_rows)
+            count -= 0 if self.has_ended or self._is_caught_up else count % self.step_rows
             self._queued -= count
-            self._window = Window(WindowSize(count, self._step_rows, self.has_ended and not self._queued))
+            self._window = Window(WindowSize(count, self.step_rows, self.has_ended and not self._queued))
             if count:
                 order = self._random.permutation(count) if self._random else np.arange(count)
-                self._window = Window(self._window.size, self._dequeue(count), order)
+                rows = self._dequeue(count)
+                if self._random and self._arrange:
+                    order = self._arrange(rows.table, order, self.step_rows)
+                self._window = Window(self._window.size, rows, order)
             return self._window
+
+    def tables(self) -> list[pa.Table]:
+        with self._condition:
+            return [each.table for each in self._queue]
 
     def state(self, cursors: Sequence[int]) -> dict[str, Any]:
         """`cursors` are the steps that each of the shares has taken of the last window."""
@@ -129,7 +145,7 @@ class RowQueue:
 
     @property
     def _has_room(self) -> bool:
-        return self._queued + self._reserved < _WINDOWS_QUEUED * self._window_rows
+        return self._queued + self._reserved < _WINDOWS_QUEUED * self.window_rows
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

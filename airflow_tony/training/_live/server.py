@@ -1,4 +1,4 @@
-"""The chief's Arrow Flight server. It speaks TLS, and only to clients with the token that the run's owner can read."""
+"""A task's Arrow Flight server. It speaks TLS, and only to clients with the token that the run's owner can read."""
 
 import atexit
 import hmac
@@ -10,11 +10,12 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import flight
 
+from .._context import context
 from .._executor import ask
-from .._protocol import AnnounceEndpoint, ReserveEndpoint
+from .._protocol import AnnounceEndpoint, EndpointAddress, ReserveEndpoint
 from .client import TOKEN_HEADER
 
-Receive = Callable[[], pa.Table]
+Receive = Callable[[Any], pa.Table]  # takes instructions for the sender
 Reply = tuple[Any, pa.Table | None]
 WAIT_SECONDS = 1.0  # the longest that a call is held, so that the process can end
 
@@ -30,7 +31,7 @@ class _TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[misc]
             )
 
 
-class ChiefServer(flight.FlightServerBase):  # type: ignore[misc]
+class TaskServer(flight.FlightServerBase):  # type: ignore[misc]
     """A verb that nothing has registered yet is answered with None."""
 
     def __init__(self, address: str, certificate: str, key: str, token: str) -> None:
@@ -44,8 +45,8 @@ class ChiefServer(flight.FlightServerBase):  # type: ignore[misc]
         return [_attempt(lambda: (answer(**json.loads(action.body.to_pybytes())), None))[0]]
 
     def do_exchange(self, context: Any, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
-        def receive() -> pa.Table:
-            writer.write_metadata(b'"send"')
+        def receive(instructions: Any) -> pa.Table:
+            writer.write_metadata(json.dumps({"send": instructions}).encode())
             return reader.read_all()
 
         verb, details = json.loads(descriptor.command)
@@ -67,26 +68,35 @@ def _attempt(action: Callable[[], Reply]) -> tuple[bytes, pa.Table | None]:
     return json.dumps({"answer": answer}).encode(), table
 
 
-_opened: list[ChiefServer] = []
+_opened: list[tuple[TaskServer, EndpointAddress]] = []
 _lock = threading.Lock()
 
 
-def chief_server() -> ChiefServer:
-    """This process's, opened at the first call."""
+def task_server() -> tuple[TaskServer, EndpointAddress]:
+    """This process's, opened at the first call. Only the chief's is announced in the run folder."""
     with _lock:
         if not _opened:
-            _opened.append(ChiefServer(**ask(ReserveEndpoint())))
-            atexit.register(_shut_down)
-            ask(AnnounceEndpoint())
+            reserved = ask(ReserveEndpoint())
+            certificate, token = reserved["certificate"], reserved["token"]
+            server = TaskServer(reserved["address"], certificate, reserved["key"], token)
+            address = EndpointAddress(host=reserved["host"], port=server.port, certificate=certificate, token=token)
+            _opened.append((server, address))
+            atexit.register(_shut_down, server)
+            if context().is_chief:
+                ask(AnnounceEndpoint())
     return _opened[0]
 
 
-def _shut_down() -> None:
+def chief_server() -> TaskServer:
+    return task_server()[0]
+
+
+def _shut_down(server: TaskServer) -> None:
     """A call that came in while Python ends would crash it. A client that is frozen must not keep it from ending."""
-    shutting = threading.Thread(target=_opened[0].shutdown, daemon=True)
+    shutting = threading.Thread(target=server.shutdown, daemon=True)
     try:
         shutting.start()
     except RuntimeError:  # Python 3.12.0 to 3.12.2 start no thread at exit
-        _opened[0].shutdown()
+        server.shutdown()
     else:
         shutting.join(5 * WAIT_SECONDS)

@@ -1,4 +1,4 @@
-"""A feed or a stream, with all that `training.dataset` was told about it. Only the chief receives its rows."""
+"""A feed or a stream, with all that `training.dataset` was told about it. The chief orders its rows."""
 
 import atexit
 import threading
@@ -21,14 +21,16 @@ from .._data.schema import Layout
 from .._data.sharing import digest
 from .._data.source import Options, chunk_steps, features_of, schema_of, with_weights
 from .._errors import DataError
-from .._executor import ask, pulse
+from .._executor import ask, note, pulse
 from .._iterating import share_to_iterate
 from .._protocol import FindEndpoint
-from .client import ChiefClient
+from .client import TaskClient
+from .fed_rows import FedRows
 from .feeders import FeedRequest, feed_receiver
 from .following import first_catalog, follow
+from .routing import CHIEF, keeping_places
 from .row_queue import RowQueue
-from .server import WAIT_SECONDS, Receive, Reply, chief_server
+from .server import WAIT_SECONDS, Receive, Reply, task_server
 from .window import Share, WindowSize
 from .window_buffer import WindowBuffer, WindowId
 
@@ -48,15 +50,27 @@ class LiveSource:
         self.queue: RowQueue | None = None
         self._readings = self._windows = 0
         self._request = ""
-        self._client: ChiefClient | None = None
+        self._client: TaskClient | None = None
         self._buffer = WindowBuffer(own_share()[1] - 1) if context().is_chief else None
+        self._fed = None if self.is_stream else FedRows(self.key, own_share()[1], self._cleaned)
+        self._holder: int | None = None  # this worker's rank, if Spark may send it rows
         self.schema = self._serve_layout() if self._buffer else self._learn_layout()
         self.features = features_of(options, self.schema, given["name"])
+        if self._fed and options.shuffle and own_share()[1] > 1 and not key:
+            self._offer_to_hold(self._fed)
 
     def shuffle_seed(self, passes: int) -> int | None:
         return (self.options.seed << 20 ^ passes) % 2**62 if self.options.shuffle else None
 
-    def begin(self, passes: int, state: Mapping[str, Any], shuffle_seed: int | None, batches_per_step: int = 1) -> None:
+    def begin(
+        self,
+        passes: int,
+        state: Mapping[str, Any],
+        shuffle_seed: int | None,
+        batches_per_step: int = 1,
+        *,
+        reads_shares: bool,
+    ) -> None:
         """Abandons the previous reading. Every worker makes the same calls."""
         if context().is_evaluator:
             raise DataError(
@@ -71,12 +85,19 @@ class LiveSource:
             self.queue.close()
         window_rows = min(options.shuffle_window, _WINDOW_BYTES // self.schema.row_bytes)
         seed = [options.seed % 2**32, passes] if options.shuffle else None
-        self.queue = RowQueue(state, options.batch_size * batches_per_step, window_rows, seed)
-        if self.is_stream:
-            threading.Thread(target=follow, args=(variable, options, self.schema, self.queue), daemon=True).start()
-        else:
+        step_rows = options.batch_size * batches_per_step
+        self.queue = RowQueue(state, step_rows, window_rows, seed, keeping_places if self._fed else None)
+        if self._fed:
+            self._fed.router.begin_pass(is_routing=reads_shares and shuffle_seed is not None)
             self._request, columns = uuid.uuid4().hex, list(self.schema.kinds)
-            feed_receiver().add(FeedRequest(self._request, variable, columns, shuffle_seed, self.queue, self._cleaned))
+            feed_receiver().add(FeedRequest(self._request, variable, columns, shuffle_seed, self.queue, self._fed))
+        else:
+            threading.Thread(target=follow, args=(variable, options, self.schema, self.queue), daemon=True).start()
+
+    def stop_routing(self) -> None:
+        """Each worker reads whole batches from now on."""
+        if self._fed:
+            self._fed.router.is_routing = False
 
     def advance(self) -> WindowId:
         """To the next window."""
@@ -86,7 +107,12 @@ class LiveSource:
             if not self.is_stream:
                 feed_receiver().want(self._request)
             window = self.queue.next_window()
+            if self._fed:
+                _until_reached(partial(self._fed.router.collect, window))
             self._buffer.add(window_id, window)
+            if self._fed:
+                self._fed.router.note_needed(self._references)
+                self._fed.keep_only(self._fed.router.needed)
             if not (self.is_stream or window.rows or window.size.is_last):
                 feed_receiver().check_timeout(self.given["variable"], self.given)
         return window_id
@@ -96,10 +122,14 @@ class LiveSource:
             window = self._buffer.fetch(window_id, 0, 0)
             assert window
             found = window.share(share, shares)
+            if self._fed and found.table:
+                found = Share(found.size, _until_reached(partial(self._fed.own_rows, found.table)))
         else:
             details = {"window_id": window_id, "share": share, "shares": shares, "reader": own_share()[0]}
-            size, table = self._until_answered(lambda client: _or_none(client.exchange(self.key, **details)))
-            found = Share(WindowSize(*size), table)
+            (size, fed), table = self._until_answered(
+                lambda client: _or_none(client.exchange(self.key, holder=self._holder, **details))
+            )
+            found = Share(WindowSize(*size), self._fed.rows_from(fed, table) if self._fed and fed else table)
         if not found.size.rows:
             pulse()  # a wait for rows is no hang
         return found
@@ -120,7 +150,7 @@ class LiveSource:
     def one_pass(self) -> Iterator[list[np.ndarray]]:
         """For a script that iterates by itself."""
         share, shares, is_padded = share_to_iterate(self.options.whole)
-        self.begin(self._readings, {}, self.shuffle_seed(self._readings))
+        self.begin(self._readings, {}, self.shuffle_seed(self._readings), reads_shares=shares > 1)
         reading, is_last = self._readings, False
         while not is_last and reading == self._readings:
             found = self.fetch(self.advance(), share, shares)
@@ -130,7 +160,7 @@ class LiveSource:
     def _serve_layout(self) -> Layout:
         assert self._buffer
         name, variable = self.given["name"], self.given["variable"]
-        opened = chief_server()
+        opened = task_server()[0]
         if self.is_stream:
             catalog = first_catalog(variable, self.options, name)
         else:
@@ -139,12 +169,31 @@ class LiveSource:
         columns = [asdict(each) for each in layout.columns]
         opened.exchanges[self.key] = self._send_share
         opened.actions[self.key] = lambda: [columns, layout.row_bytes]
+        if self._fed:
+            opened.actions[f"{self.key} holder"] = partial(_add_holder, self._fed)
         atexit.register(partial(self._buffer.wait_until_served, _LAST_SHARES_SECONDS))
         return layout
 
     def _learn_layout(self) -> Layout:
         columns, row_bytes = self._until_answered(lambda client: client.ask(self.key))
         return Layout([Column(**{**each, "shape": tuple(each["shape"])}) for each in columns], row_bytes)
+
+    def _offer_to_hold(self, fed: FedRows) -> None:
+        try:
+            server, endpoint = task_server()
+        except (OSError, DataError) as error:
+            note(f"The rows of {self.given['name']} go through the chief, since this worker cannot listen: {error}")
+            return
+        fed.serve(server)
+        self._holder = own_share()[0]
+        if self._holder == CHIEF:
+            _add_holder(fed, CHIEF, endpoint)
+        else:
+            self._until_answered(lambda client: client.ask(f"{self.key} holder", rank=self._holder, endpoint=endpoint))
+
+    def _references(self) -> list[pa.Table]:
+        assert self.queue and self._buffer
+        return [*self.queue.tables(), *(each.rows.table for each in self._buffer.windows() if each.rows)]
 
     def _cleaned(self, table: pa.Table) -> pa.Table:
         where = f"the feed of {self.given['name']}"
@@ -153,17 +202,25 @@ class LiveSource:
         except (ValueError, KeyError, pa.ArrowException) as error:
             raise DataError(f"Cannot read {where}: {error}.") from None
 
-    def _send_share(self, _: Receive, window_id: list[int], share: int, shares: int, reader: int) -> Reply:
+    def _send_share(
+        self, _: Receive, window_id: list[int], share: int, shares: int, reader: int, holder: int | None
+    ) -> Reply:
         assert self._buffer
-        window = self._buffer.fetch((window_id[0], window_id[1]), reader, WAIT_SECONDS)
-        return window.share(share, shares) if window else (None, None)
+        if not (window := self._buffer.fetch((window_id[0], window_id[1]), reader, WAIT_SECONDS)):
+            return None, None
+        size, table = window.share(share, shares)
+        try:
+            fed, table = self._fed.reply_to(holder, table) if self._fed and table else (None, table)
+        except ConnectionError:  # it asks again
+            return None, None
+        return (size, fed), table
 
-    def _until_answered(self, call: Callable[[ChiefClient], _Answer | None]) -> _Answer:
+    def _until_answered(self, call: Callable[[TaskClient], _Answer | None]) -> _Answer:
         """If the chief is gone for good, the coordinator ends this task too."""
         while True:
             began = time.monotonic()
             if not self._client and (found := ask(FindEndpoint())):
-                self._client = ChiefClient(found)
+                self._client = TaskClient(found)
             with suppress(ConnectionError):
                 client, self._client = self._client, None
                 answer = call(client) if client else None
@@ -171,6 +228,19 @@ class LiveSource:
                 if answer is not None:
                     return answer
             time.sleep(max(0.0, began + _RETRY_SECONDS - time.monotonic()))
+
+
+def _add_holder(fed: FedRows, rank: int, endpoint: Mapping[str, Any]) -> bool:
+    fed.router.endpoints[rank] = endpoint
+    return True
+
+
+def _until_reached(call: Callable[[], _Answer]) -> _Answer:
+    """If a worker is gone for good, the coordinator ends this task too."""
+    while True:
+        with suppress(ConnectionError):
+            return call()
+        time.sleep(_RETRY_SECONDS)
 
 
 def _new_key(options: Options) -> str:

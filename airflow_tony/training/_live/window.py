@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         tables, origins, numbers = zip(*parts, strict=True)
-        return cls(pa.concat_tables(tables), np.concatenate(origins), np.concatenate(numbers))
+        return cls(pa.concat_tables(tables).combine_chunks(), np.concatenate(origins), np.concatenate(numbers))
 
 
 class WindowSize(NamedTuple):
@@ -56,7 +56,8 @@ class Window(NamedTuple):
     def share(self, share: int, shares: int) -> Share:
         if self.rows is None:
             return Share(self.size, None)
-        return Share(self.size, self.rows.table.take(np.maximum(self.picks(share, shares), 0).ravel()))
+        picks = self.picks(share, shares).ravel()
+        return Share(self.size, self.rows.table.take(np.where(picks < 0, max(picks[0], 0), picks)))  # its own row pads
 
     def picks(self, share: int, shares: int) -> np.ndarray:
         """For each step, the rows that a share takes. -1 pads."""

@@ -43,6 +43,10 @@ class WindowBuffer:
                 self._change.notify_all()
             return self._windows.get(window_id, _ENDED)
 
+    def windows(self) -> list[Window]:
+        with self._change:
+            return list(self._windows.values())
+
     def wait_until_served(self, seconds: float) -> None:
         with self._change:
             self._change.wait_for(lambda: all(each >= self._latest for each in self._served.values()), seconds)

@@ -44,6 +44,7 @@ class LiveLoader(ShardedLoader):
         """An iterator starts at a window's first step, so this must not come later than after that step's `take`."""
         super().read_whole_batches()
         if self._has_begun:
+            self._source.stop_routing()
             self._rows = self._source.fetch(self._window_id, *self._share_to_read(0))
 
     @property
@@ -64,7 +65,8 @@ class LiveLoader(ShardedLoader):
 
     def _next_window(self) -> None:
         if not self._has_begun:
-            self._source.begin(self.passes, self._restored, self._seed, len(self._slots))
+            reads_shares = not (self._is_coordinated or self.reads_whole)
+            self._source.begin(self.passes, self._restored, self._seed, len(self._slots), reads_shares=reads_shares)
             self._has_begun = True
         self._window_id = self._source.advance()
         self._rows = self._source.fetch(self._window_id, *self._share_to_read(0))

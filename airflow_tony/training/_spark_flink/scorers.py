@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from .._errors import DataError
-from .._live.client import ChiefClient
+from .._live.client import TaskClient
 from .folders import SharedFolder
 
 _MODELS_KEPT = 2
@@ -86,7 +86,7 @@ class RemoteScorer:
     def __init__(self, where: Mapping[str, Any]) -> None:
         self._endpoints = SharedFolder(where["path"], where["store"])
         self._run, self._seconds = where["run"], where["seconds"]
-        self._client: ChiefClient | None = None
+        self._client: TaskClient | None = None
 
     def describe(self, names: Sequence[str], columns: list[str] | None) -> dict[str, Any]:
         return dict(self._retrying(lambda client: client.ask("describe", names=names, columns=columns)))
@@ -95,7 +95,7 @@ class RemoteScorer:
         details = {"columns": columns, "batch_size": batch_size}
         return self._retrying(lambda client: client.exchange("predict", table, **details)[1])
 
-    def _retrying(self, call: Callable[[ChiefClient], _Answer | None]) -> _Answer:
+    def _retrying(self, call: Callable[[TaskClient], _Answer | None]) -> _Answer:
         deadline = time.monotonic() + self._seconds
         while True:
             cause = "Its script has not reached training.serve"
@@ -109,9 +109,9 @@ class RemoteScorer:
                 raise ConnectionError(f"Run {self._run} has served nothing for {self._seconds:g} s. {cause}.")
             time.sleep(0.5)
 
-    def _connect(self) -> ChiefClient | None:
+    def _connect(self) -> TaskClient | None:
         files = {name: size for name, size in self._endpoints.entries().items() if size and name[0] != "."}
         with suppress(DataError):  # it was removed for a later one
             if latest := max(files, default=None):
-                return ChiefClient(json.loads(self._endpoints.file(latest, files[latest]).head(1 << 20)))
+                return TaskClient(json.loads(self._endpoints.file(latest, files[latest]).head(1 << 20)))
         return None

@@ -15,10 +15,10 @@ from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.inputs.commits import CommitTracker
 from airflow_tony.training import DataError
 from airflow_tony.training._live import row_queue
-from airflow_tony.training._live.client import ChiefClient
+from airflow_tony.training._live.client import TaskClient
 from airflow_tony.training._live.progress import checksum
 from airflow_tony.training._live.row_queue import RowQueue
-from airflow_tony.training._live.server import ChiefServer
+from airflow_tony.training._live.server import TaskServer
 from tests.support.rig import write_files
 
 
@@ -112,19 +112,19 @@ def test_rows_that_fill_no_step_wait_for_more_unless_the_stream_is_idle():
 
 def test_the_chiefs_server_answers_only_a_client_that_has_its_token_and_trusts_its_certificate():
     certificate, key = (each.decode() for each in new_certificate())
-    with ChiefServer("127.0.0.1:0", certificate, key, "right") as server:
+    with TaskServer("127.0.0.1:0", certificate, key, "right") as server:
         server.actions["greet"] = lambda name: f"hello {name}"
-        server.exchanges["echo"] = lambda receive: ("echoed", receive())
+        server.exchanges["echo"] = lambda receive: ("echoed", receive(None))
         known = {"host": "127.0.0.1", "port": server.port, "certificate": certificate, "token": "right"}
         table = pa.table({"id": [1, 2]})
-        assert ChiefClient(known).ask("greet", name="you") == "hello you"
-        assert ChiefClient(known).exchange("echo", table) == ("echoed", table)
+        assert TaskClient(known).ask("greet", name="you") == "hello you"
+        assert TaskClient(known).exchange("echo", table) == ("echoed", table)
         with pytest.raises(DataError, match="unexpected keyword"):
-            ChiefClient(known).ask("greet", other=1)
+            TaskClient(known).ask("greet", other=1)
         for wrong in ({"token": "wrong"}, {"token": ""}, {"certificate": new_certificate()[0].decode()}):
             for call in (lambda client: client.ask("greet", name="me"), lambda client: client.exchange("echo", table)):
                 with pytest.raises(ConnectionError, match="does not answer"):
-                    call(ChiefClient({**known, **wrong}))
+                    call(TaskClient({**known, **wrong}))
 
 
 def test_a_followed_folder_yields_each_committed_file_once_and_skips_unchanged_partitions(tmp_path, monkeypatch):

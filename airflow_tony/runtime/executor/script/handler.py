@@ -108,7 +108,7 @@ class ScriptHandler:
         with reserve_port(listen_address(host), within=self._context.assignment.address.ports) as held:
             address, port = held.getsockname()
         self._endpoint = ChiefEndpoint(self._start_id, host, port, certificate, token)
-        return {"address": f"{address}:{port}", "certificate": certificate, "key": key, "token": token}
+        return {"host": host, "address": f"{address}:{port}", "certificate": certificate, "key": key, "token": token}
 
     def _find_endpoint(self) -> script.EndpointAddress | None:
         found = retry_outages(partial(latest_endpoint, self._context.folder))
