@@ -64,6 +64,7 @@ def launchers_seeds() -> Any:
 
 def _made_by_the_script() -> list[Any]:
     """The launcher marks a `Random` that is not the standard library's own."""
+    gc.unfreeze()  # after a warm start, the list would lack those that an import has made
     kinds = (np.random.BitGenerator, np.random.RandomState, random.Random)
     found = (each for each in gc.get_objects() if issubclass(type(each), kinds))
     return [each for each in found if not isinstance(each, random.Random) or hasattr(each, "entropy")]

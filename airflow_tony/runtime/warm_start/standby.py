@@ -3,6 +3,7 @@
 It is started by the task's own command and stops short of the script, so a fork has the right `__main__` and argv.
 """
 
+import gc
 import marshal
 import os
 import sys
@@ -27,6 +28,7 @@ def serve(setting: str, on_fork: "Callable[[], None]") -> None:
     try:
         oom_score = _set_oom_score(b"1000")  # under cgroups, the kernel takes this process before the task
         preloaded = _load(marshal.loads(read(f"{folder}/{RECIPE_FILE}") or b""), folder)
+        gc.freeze()  # or each fork would copy most of our memory when it first collects garbage
         _drop_file_pages()
         os.write(line, f"{READY}\n".encode())
         while os.read(line, 1):

@@ -19,7 +19,7 @@ from .._errors import DataError
 from .._keras.graphs import casts_to_integers
 from .._keras.inputs import step_data
 from .._keras.patching import Patches, overriding, patches
-from .._keras.variables import captured_variables, is_keras_3, keras_of, metric_variables, optimizers_of
+from .._keras.variables import all_metrics, captured_variables, is_keras_3, keras_of, metric_variables, optimizers_of
 from .._loaders.agreement import checksum
 from .._loaders.base import Batch, Loader
 from .._strategy import is_coordinated
@@ -78,7 +78,10 @@ class Step:
         self._trace_first()  # which also makes the variables that are missing
         if (self._is_mirrored or self._is_coordinated) and len(metric_variables(model)) != known:
             self.trace()  # Keras lists a model's metrics only after a step, and each must be known before it
-        self._results = tf.function(model.get_metrics_result)  # one call, where a ps has the sums
+        # One call, where a ps has the sums. AutoGraph delays each start, and only the script's own code may need it.
+        is_built_in = all(_is_built_in(type(each)) for each in all_metrics(model))
+        has_own_results = _is_overridden(model, "get_metrics_result") or not is_built_in
+        self._results = tf.function(model.get_metrics_result, autograph=has_own_results)
 
     def trace(self) -> None:
         run = tf.autograph.experimental.do_not_convert(self._run)
@@ -229,7 +232,11 @@ def _time_after(tensors: Any) -> Any:
 
 def _is_overridden(model: Any, method: str) -> bool:
     owner = next(each for each in type(model).__mro__ if method in vars(each))
-    return method in vars(model) or owner.__module__.partition(".")[0] not in ("keras", "tf_keras")
+    return method in vars(model) or not _is_built_in(owner)
+
+
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("keras", "tf_keras")
 
 
 def _noting_the_loss(compute: Callable[..., Any]) -> Callable[..., Any]:
