@@ -29,5 +29,9 @@ class NotConnectedError(UnavailableError):
     """No connection was made, so nothing of the request has arrived."""
 
 
+class LoginError(UnavailableError):
+    """Kerberos gives no ticket just now, though it has before."""
+
+
 class BrokenOffError(UnavailableError):
     """A service was reached, and its answer broke off."""

@@ -24,6 +24,16 @@ class Start {
     }
 }
 """
+# Hive listens on every interface and has no setting for that, so this takes the place of the class that opens the port.
+_ON_LOOPBACK = """
+package org.apache.hadoop.hive.common.auth;
+import org.apache.thrift.transport.TServerSocket;
+public class HiveAuthUtils {
+    public static TServerSocket getServerSocket(String host, int port) throws Exception {
+        return new TServerSocket(new java.net.InetSocketAddress("127.0.0.1", port));
+    }
+}
+"""
 
 
 @contextmanager
@@ -46,9 +56,9 @@ def free_port():
 
 
 @contextmanager
-def metastore(folder, protection=None, jars=None):
+def metastore(folder, protection=None):
     """`protection` is Hadoop's word for what Kerberos does: authentication, integrity or privacy."""
-    require("java")
+    require("javac")
     (folder / "conf").mkdir(parents=True, exist_ok=True)
     port, options, core = free_port(), QUICK_JVM.split(), {}
     found = SimpleNamespace(uri=f"thrift://127.0.0.1:{port}", conf=folder / "conf", realm=None)
@@ -79,7 +89,7 @@ def metastore(folder, protection=None, jars=None):
             site["hive.metastore.kerberos.keytab.file"] = realm.keytab("hive")
         (found.conf / "core-site.xml").write_bytes(site_xml(core))
         (found.conf / "hive-site.xml").write_bytes(site_xml(site))
-        jars = jars or Path(find_spec("pyspark").origin).parent / "jars"
+        jars = Path(find_spec("pyspark").origin).parent / "jars"
         command = [
             "java",
             *options,
@@ -89,6 +99,9 @@ def metastore(folder, protection=None, jars=None):
             f"{found.conf}:{jars}/*",
         ]
         (folder / "Start.java").write_text(_START)
-        command += [folder / "Start.java", "-p", str(port)]
+        (folder / "HiveAuthUtils.java").write_text(_ON_LOOPBACK)
+        compiling = ["javac", "-proc:none", "-cp", f"{jars}/*", "-d", found.conf, "Start.java", "HiveAuthUtils.java"]
+        subprocess.run(compiling, cwd=folder, check=True)
+        command += ["Start", "-p", str(port)]
         started.enter_context(listening(command, port, folder / "metastore.log", cwd=folder))
         yield found

@@ -18,7 +18,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, urlencode, urljoin, urlsplit
 
-from ..._errors import BrokenOffError, NotConnectedError, TonyError, UnavailableError
+from ..._errors import BrokenOffError, LoginError, NotConnectedError, TonyError, UnavailableError
 
 
 class Deadline(NamedTuple):
@@ -147,9 +147,11 @@ class HttpClient:
                 self.active_url = url
                 return self.send(method, response.redirect, **options) if follow and response.redirect else response
             outcomes.insert(0, response)
-        if isinstance(outcomes[0], Exception):
-            raise outcomes[0]
-        return outcomes[0]
+        # A standby may still take an old cookie, while the active server needs the ticket that has expired.
+        outcome = next((each for each in outcomes if isinstance(each, LoginError)), outcomes[0])
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def send(
         self,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_tony._backends.hadoop.http import Identity
-from airflow_tony._errors import InputError, TonyError, UnavailableError
+from airflow_tony._errors import InputError, LoginError, TonyError
 
 _SPNEGO = "1.3.6.1.5.5.2"
 _LEAST_SECONDS_FOR_A_SUBMIT = 60
@@ -99,7 +99,7 @@ class Kerberos:
             settings = "TONY_PRINCIPAL and TONY_KEYTAB (principal and keytab in a connection)"
             remedy = f"Check {settings}" if self.keytab else f"Run kinit, or set {settings}"
             # What has worked may work again, once the KDC is back or someone has renewed the ticket.
-            kind = UnavailableError if self._has_worked else TonyError
+            kind = LoginError if self._has_worked else TonyError
             raise kind(f"Cannot get a Kerberos ticket{purpose} from {source}: {cause}. {remedy}.") from None
 
 

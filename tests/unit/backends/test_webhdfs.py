@@ -18,7 +18,7 @@ from airflow_tony._backends.storage import webhdfs
 from airflow_tony._backends.storage.store import open_store
 from airflow_tony._backends.storage.webhdfs import WebHdfsStore
 from airflow_tony._core.packaging.library import library_files
-from airflow_tony._errors import BrokenOffError, RefusedError, UnavailableError
+from airflow_tony._errors import BrokenOffError, LoginError, RefusedError, UnavailableError
 from airflow_tony.training import DataError
 from airflow_tony.training._data.files import File
 from tests.support.rig import closed_url
@@ -79,6 +79,19 @@ def test_a_download_that_breaks_off_is_an_outage_and_never_a_short_file():
             list(store_at(url).read("/a", 0, None))
         with pytest.raises(BrokenOffError):
             store_at(url).read_into("/a", 0, memoryview(bytearray(9)))
+
+
+def test_a_standbys_answer_does_not_hide_an_expired_ticket():
+    def negotiate(host):
+        raise LoginError("the ticket has expired")
+
+    with (
+        serving(lambda _: (403, remote_exception("StandbyException", ""))) as standby,
+        serving(lambda _: (401, {})) as active,
+    ):
+        for urls in ((standby, active), (active, standby)):
+            with pytest.raises(UnavailableError, match="the ticket has expired"):
+                store_at(*urls, negotiate=negotiate).stat("/a")
 
 
 def test_a_data_node_that_is_down_does_not_move_the_client_to_the_standby():

@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from airflow_tony._backends.hadoop.configuration import site_xml
 from airflow_tony._core.inputs.catalogs import iceberg_rest
 from airflow_tony._errors import NotYetError, UnavailableError, UnusableInputError
 from tests.support.catalogs import WINDOW, Reader, days, iceberg_table, ids_of, write_delta
@@ -230,3 +231,16 @@ def test_a_rest_catalog_gets_its_credential_and_no_message_shows_it(rest_catalog
     monkeypatch.setattr(iceberg_rest, "_SECONDS", 1)
     with pytest.raises(UnavailableError, match="timed out"):
         reader.plan(table="ml.hangs")
+
+
+def test_a_metastore_that_is_down_is_named_with_the_setting_that_it_came_from(tmp_path, monkeypatch):
+    uri = closed_url().replace("http", "thrift")
+    (tmp_path / "hive-site.xml").write_bytes(site_xml({"hive.metastore.uris": uri}))
+    monkeypatch.setenv("HIVE_CONF_DIR", str(tmp_path))
+    for settings, given, advice in (
+        ({}, {"catalog": uri}, "the input's `catalog`"),
+        ({"catalog_url": uri}, {}, "TONY_CATALOG_URL"),
+        ({}, {}, r"hive\.metastore\.uris in hive-site\.xml"),
+    ):
+        with pytest.raises(UnavailableError, match=f"does not answer. {uri}: .* Check {advice}"):
+            Reader(**settings).plan(table="ml.events", **given)

@@ -72,7 +72,8 @@ def find_table(given: Input, services: Services, secret: Callable[[str], str]) -
     if catalog.startswith("thrift:"):
         with needing_extra("hive", "The Hive metastore"):
             from airflow_tony._core.inputs.catalogs.metastore import connect
-        with connect(catalog, services, site) as metastore:
+        general = described("catalog_url") if settings.catalog_url else f"hive.metastore.uris in {_HIVE_SITE}"
+        with connect(catalog, "the input's `catalog`" if given.catalog else general, services, site) as metastore:
             found = _in_metastore(metastore.table(given.table), file_systems)
             yield found._replace(metastore=metastore, catalog=re.split(r"[,\s]+", catalog)[0])
     elif catalog.startswith(("http:", "https:")):

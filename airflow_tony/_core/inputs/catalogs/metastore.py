@@ -1,6 +1,7 @@
 """The calls that we make to a Hive metastore, through the Thrift client that pyiceberg keeps."""
 
 import getpass
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ from airflow_tony._properties import Properties
 _CONNECT_SECONDS, _CALL_SECONDS = 15, 300
 _PARTITIONS_A_CALL = 300
 _DEFAULT_PORT = 9083
+
+logging.getLogger("thrift").addHandler(logging.NullHandler())  # or it prints each error before we report it
 
 
 class Metastore:
@@ -66,8 +69,8 @@ class Metastore:
 
 
 @contextmanager
-def connect(uris: str, services: Services, site: Properties) -> Iterator[Metastore]:
-    """To the first of the URIs that answers. Thrift's errors within become ours."""
+def connect(uris: str, setting: str, services: Services, site: Properties) -> Iterator[Metastore]:
+    """To the first of the URIs that answers. `setting` says where they come from. Thrift's errors become ours."""
     problems = []
     principal = _principal(services, site)
     for uri in re.findall(r"[^,\s]+", uris):
@@ -96,7 +99,7 @@ def connect(uris: str, services: Services, site: Properties) -> Iterator[Metasto
             socket.close()
     hint = f"It was asked for a Kerberos login as {principal}" if principal else "If it needs Kerberos"
     raise UnavailableError(
-        f"The Hive metastore does not answer. {' '.join(problems)} Check {described('catalog_url')}. "
+        f"The Hive metastore does not answer. {' '.join(problems)} Check {setting}. "
         f"{hint}{'; to change that' * bool(principal)}, set {described('metastore_principal')}."
     )
 
