@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from airflow_tony import Client, Job
+from airflow_tony._backends.clusters.interface import SUPERVISOR_MODULE
 from airflow_tony._host import reserve_port, without_proxies
 from airflow_tony.cli.sandbox.daemons import container_processes
 from airflow_tony.cli.sandbox.sandbox import Sandbox
@@ -24,6 +25,7 @@ from benchmarks.turns import RUNNING_SECONDS, Training, speed_ratio
 _CODE = Path(__file__).with_name("stepping")
 _ROLES = {"synchronous": {"worker": 2}, "asynchronous": {"chief": 1, "worker": 2, "ps": 1}}
 _WARM_STEPS = 100
+_MASTER = {"com.anaconda.skein.ApplicationMaster", SUPERVISOR_MODULE, "airflow_tony.runtime.coordinator"}
 _NO_CLOUD = {"GCE_METADATA_IP": "127.0.0.1:9"}
 
 
@@ -51,6 +53,7 @@ def compare(client: Client, mode: str, report: Report) -> None:
         fields: dict[str, Any] = {
             "roles": {role: {"instances": count, "memory": "3g"} for role, count in _ROLES[mode].items()},
             "env": {"STEPS": str(own_steps), **_NO_CLOUD},
+            "heartbeat_timeout": "10m",  # the master is paused for over a minute
             "warm_start": False,  # a standby's one import would fall into the first turns
         }
         run = client.submit(Job(code=str(_CODE), command="python train.py", python=sys.executable, **fields)).run
@@ -63,10 +66,18 @@ def compare(client: Client, mode: str, report: Report) -> None:
         beside = [each for each in ours if "train.py" not in each.cmdline()]
         before = sum(sum(each.cpu_times()[:2]) for each in beside)
         own = Training("airflow-tony", ours, lambda: own_steps.stat().st_size)
-        ratio = speed_ratio(mode, own, Training("by hand", theirs, lambda: hands_steps.stat().st_size), report)
+        other = Training("by hand", theirs, lambda: hands_steps.stat().st_size)
+        ratio = speed_ratio(mode, own, other, report)
         used = sum(sum(each.cpu_times()[:2]) for each in beside) - before
-    report.show(f"{mode}: master, coordinator and executors", [used / RUNNING_SECONDS], "cores")
-    report.judge(f"{mode}: of the speed by hand", ratio, least=0.99)
+        report.show(f"{mode}: master, coordinator and executors", [used / RUNNING_SECONDS], "cores")
+        report.judge(f"{mode}: of the speed by hand", ratio, least=0.99)
+
+        # On a cluster, most workers share their cores with neither the master nor the daemons that it calls.
+        masters = own._replace(processes=[each for each in ours if _MASTER.intersection(each.cmdline())])
+        running.callback(masters.send, psutil.Process.resume)
+        masters.send(psutil.Process.suspend)
+        tasks = own._replace(processes=[each for each in ours if each not in masters.processes])
+        speed_ratio(f"{mode}, with the master paused", tasks, other, report)
 
 
 def measure(client: Client) -> None:

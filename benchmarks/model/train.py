@@ -17,6 +17,7 @@ IS_OURS = "TONY_CHECKPOINT_DIR" in os.environ
 if IS_OURS:
     from airflow_tony import training
 
+on_save = globals().get("on_save", lambda step, folder: None)  # for an orchestrator that must be told
 JOURNAL = Path(os.environ["JOURNAL"])
 STEPS_PER_CHECKPOINT = int(os.environ["STEPS_PER_CHECKPOINT"])
 PAUSE_SECONDS = float(os.environ["PAUSE_SECONDS"])
@@ -64,6 +65,7 @@ while not is_last(step):
         training.report(step=step)
     if step % STEPS_PER_CHECKPOINT == 0:
         manager.save()
+        on_save(step, own)
     time.sleep(PAUSE_SECONDS)
     while (JOURNAL / "hold").exists():
         time.sleep(0.1)

@@ -144,7 +144,7 @@ class Checkpointer:
         self._other_runs = []
         call(self.step, {})
         self._await_commit = begin_commit(self.step)
-        if os.listdir(folder) != [SUBFOLDER]:  # the script's own files could change under the executor's copy
+        if os.listdir(folder) != [SUBFOLDER]:  # the script's own files could change during the executor's snapshot
             self.wait_for_commit()
         self.schedule.mark_saved(self.step, time.monotonic() - began)
         pace["checkpoint_seconds"] = spent + time.monotonic() - began  # with the waits for commits counted once
@@ -159,7 +159,7 @@ class Checkpointer:
                     raise self.divergence(f"{variable.name.removesuffix(':0')} is no longer finite")
 
     def wait_for_commit(self) -> None:
-        """Wait until the executor has its copy of the last checkpoint."""
+        """Wait until the executor has its snapshot of the last checkpoint."""
         await_commit, self._await_commit = self._await_commit, lambda: None
         with spending("checkpoint_seconds"):
             await_commit()

@@ -124,7 +124,7 @@ class ShardMatcher:
                 writer.held.remove(part)
 
     def _send_keep(self, writer: _Writer) -> None:
-        """It keeps its oldest copy, which a slower task will reach, and its newest two."""
+        """It keeps its oldest snapshot, which a slower task will reach, and its newest two."""
         chosen = self._chosen.get(writer)
         waiting = [part for part in writer.held if part is not chosen]
         if self._is_chief_alone or (writer is not self._chief and not self._shards_of(writer, writer.names)):

@@ -48,7 +48,7 @@ class CheckpointWatch:
         self._me = uploads.writer
         self._writers = {file.name: file.writer for file in restored}
         self._writes = Writes(folder, restored, lambda name: self._writers.get(name, _NOBODY) == self._me)
-        self._taken = dict(self._writes.stamps)  # the folder at the last copy
+        self._taken = dict(self._writes.stamps)  # the folder at the last snapshot
         self._taken_at = time.time()
         self._commits = self._writes_before_sigterm = 0
         self._blocked_since: float | None = None
@@ -65,14 +65,14 @@ class CheckpointWatch:
         self._uploads.go_alone()
 
     def commit(self, step: int | None) -> None:
-        """The script says that the folder is whole now. From here on, no copy is taken unasked."""
+        """The script says that the folder is whole now. From here on, no snapshot is taken unasked."""
         self._is_explicit = True
         with self._lock:
             self._writes.look(lambda _: {}, has_ended=True)
             if not self._own(self._writes.stamps) and not (self._me is None and self._writes.stamps):
                 return
             growing = self._writes.logs | set(filter(is_named_like_a_log, self._writes.stamps))
-            if not (snapshot := self._copy(self._writes.stamps, growing, lambda: True)):
+            if not (snapshot := self._snapshot(self._writes.stamps, growing, lambda: True)):
                 raise OSError("the checkpoint folder changed while it was copied")
             self._commits += 1
             self._keep(snapshot, step)
@@ -122,7 +122,7 @@ class CheckpointWatch:
             if not changed:
                 return
             if self._is_last_save_whole(changed, has_succeeded, is_orderly) and (stamps := self._whole()):
-                if snapshot := self._copy(stamps, self._writes.logs, lambda: True):
+                if snapshot := self._snapshot(stamps, self._writes.logs, lambda: True):
                     self._keep(snapshot, self._step_of(changed))
             else:
                 self._log.note("The last save may be incomplete, so it is not kept as a checkpoint.")
@@ -142,7 +142,7 @@ class CheckpointWatch:
         def is_quiet() -> bool:
             return not (open_files(self._folder).keys() & set(changed)) - writes.logs - writes.held_open
 
-        if not ((stamps := self._whole()) and (snapshot := self._copy(stamps, writes.logs, is_quiet))):
+        if not ((stamps := self._whole()) and (snapshot := self._snapshot(stamps, writes.logs, is_quiet))):
             self._note_blocked("it changes faster than it can be copied")
             return
         time.sleep(_SETTLE_SECONDS)  # a dying writer closes its files too, half written. Its death needs time to show
@@ -216,10 +216,10 @@ class CheckpointWatch:
         saved = [name for name in self._own(stamps) if name not in self._writes.logs and name in self._writes.written]
         return self._step_at(max(stamps[name].modified_ns for name in saved or changed))
 
-    def _copy(
+    def _snapshot(
         self, stamps: dict[str, FileStamp], growing: Collection[str], is_quiet: Callable[[], bool]
     ) -> Snapshot | None:
-        """The chief's copy has the files that it was given too, so that they outlive a task that is gone."""
+        """The chief's snapshot has the files that it was given too, so that they outlive a task that is gone."""
         stamps = dict(sorted((stamps if self._me is None else self._own(stamps)).items()))
         uploaded = self._uploads.uploaded
         snapshot = take_snapshot(self._folder, stamps, uploaded, self._staging, is_quiet, growing, self.leases)
