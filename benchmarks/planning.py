@@ -100,7 +100,7 @@ def _hive(folder: Path, uri: str) -> dict[str, str]:
         return ttypes.StorageDescriptor(columns, f"file:{location}", parquet, serdeInfo=ttypes.SerDeInfo())
 
     name, keys = folder.name, [ttypes.FieldSchema("ds", "string")]
-    with connect(uri, Services(Settings()), Properties("")) as hive:
+    with connect(uri, "the benchmark's metastore", Services(Settings()), Properties("")) as hive:
         empty = storage(folder.with_suffix(".hive"))
         hive.client.create_table(ttypes.Table(name, "default", sd=empty, partitionKeys=keys, parameters={}))
         hive.client.add_partitions(

@@ -21,7 +21,6 @@ from ._protocol import ReportServing
 from ._seeds import prepare_draws
 
 _CHIEFS_EXIT_SECONDS = 3
-_AWAIT_CHIEF_SECONDS, _CONNECT_SECONDS = 5, 0.05
 _state: dict[str, Any] = {}
 _is_needed = threading.Event()  # by a chief that saves a checkpoint when it is stopped
 
@@ -107,8 +106,6 @@ def _choose(options: dict[str, Any]) -> "tf.distribute.Strategy":
         _state["coordinates"] = True
         return tf.distribute.ParameterServerStrategy(_resolver(roles, "chief", 0), **only("variable_partitioner"))
     if role in roles and me.workers > 1:
-        if not me.is_chief:
-            _await_listening(roles.get("chief", roles.get("worker", []))[0])
         try:
             return tf.distribute.MultiWorkerMirroredStrategy(
                 _resolver(roles, role, me.index), **only("communication_options")
@@ -118,16 +115,6 @@ def _choose(options: dict[str, Any]) -> "tf.distribute.Strategy":
     if len(tf.config.list_logical_devices("GPU")) > 1:
         return tf.distribute.MirroredStrategy(**only("cross_device_ops"))
     return tf.distribute.get_strategy()
-
-
-def _await_listening(address: str) -> None:
-    """A worker that calls the chief a moment too early would lose a whole second before TensorFlow calls again."""
-    host, _, port = address.rpartition(":")
-    deadline = time.monotonic() + _AWAIT_CHIEF_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS):
-            return
-        time.sleep(_CONNECT_SECONDS / 5)
 
 
 def _resolver(roles: dict[str, list[str]], role: str, index: int) -> Any:

@@ -10,7 +10,7 @@ import os
 import sys
 
 from ..warm_start import OBSERVE_VARIABLE, STANDBY_VARIABLE
-from . import ending, ports, seeds
+from . import collectives, ending, ports, seeds
 from .library import LibraryFinder
 
 STACKS_SIGNAL = 23 if sys.platform == "linux" else 16  # SIGURG, which other processes ignore
@@ -26,6 +26,7 @@ def begin() -> None:
         faulthandler.register(STACKS_SIGNAL, file=2, all_threads=True)
     if "TF_GRPC_REUSE_PORT" in os.environ:
         ports.share_the_fenced_port()
+    collectives.await_the_chief()
     if "TONY_SEED" in os.environ:
         sys.modules["_tony_launcher.seeds"] = seeds  # where `training` looks for it
         seeds.SEEDS.install(os.environ.pop(seeds.VARIABLE, "") or os.urandom(16).hex())  # subprocesses must differ

@@ -3,7 +3,6 @@
 It is started by the task's own command and stops short of the script, so a fork has the right `__main__` and argv.
 """
 
-import gc
 import marshal
 import os
 import sys
@@ -28,7 +27,7 @@ def serve(setting: str, on_fork: "Callable[[], None]") -> None:
     try:
         oom_score = _set_oom_score(b"1000")  # under cgroups, the kernel takes this process before the task
         preloaded = _load(marshal.loads(read(f"{folder}/{RECIPE_FILE}") or b""), folder)
-        gc.freeze()  # or each fork would copy most of our memory when it first collects garbage
+        _freeze_heap()
         _drop_file_pages()
         os.write(line, f"{READY}\n".encode())
         while os.read(line, 1):
@@ -104,6 +103,13 @@ def _is_alone() -> bool:
         read(f"/proc/self/task/{each}/comm") for each in os.listdir("/proc/self/task") if int(each) != os.getpid()
     ]
     return all(name is None or name.strip() in _FORK_AWARE_THREADS for name in others)
+
+
+def _freeze_heap() -> None:
+    """Or each fork would copy most of our memory when it first collects garbage."""
+    import gc  # only now, since the modules had to be those of the cold start
+
+    gc.freeze()
 
 
 def _drop_file_pages() -> None:

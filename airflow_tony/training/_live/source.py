@@ -108,7 +108,7 @@ class LiveSource:
                 feed_receiver().want(self._request)
             window = self.queue.next_window()
             if self._fed:
-                _until_reached(partial(self._fed.router.collect, window))
+                self._until_reached(partial(self._fed.router.collect, window))
             self._buffer.add(window_id, window)
             if self._fed:
                 self._fed.router.note_needed(self._references)
@@ -123,7 +123,7 @@ class LiveSource:
             assert window
             found = window.share(share, shares)
             if self._fed and found.table:
-                found = Share(found.size, _until_reached(partial(self._fed.own_rows, found.table)))
+                found = Share(found.size, self._until_reached(partial(self._fed.own_rows, found.table)))
         else:
             details = {"window_id": window_id, "share": share, "shares": shares, "reader": own_share()[0]}
             (size, fed), table = self._until_answered(
@@ -215,6 +215,15 @@ class LiveSource:
             return None, None
         return (size, fed), table
 
+    def _until_reached(self, call: Callable[[], _Answer]) -> _Answer:
+        """For a call to a worker. If that has crashed, the coordinator ends this task before the time is up."""
+        deadline = time.monotonic() + self.given["silence_seconds"]
+        while time.monotonic() < deadline:
+            with suppress(ConnectionError):
+                return call()
+            time.sleep(_RETRY_SECONDS)
+        return call()
+
     def _until_answered(self, call: Callable[[TaskClient], _Answer | None]) -> _Answer:
         """If the chief is gone for good, the coordinator ends this task too."""
         while True:
@@ -233,14 +242,6 @@ class LiveSource:
 def _add_holder(fed: FedRows, rank: int, endpoint: Mapping[str, Any]) -> bool:
     fed.router.endpoints[rank] = endpoint
     return True
-
-
-def _until_reached(call: Callable[[], _Answer]) -> _Answer:
-    """If a worker is gone for good, the coordinator ends this task too."""
-    while True:
-        with suppress(ConnectionError):
-            return call()
-        time.sleep(_RETRY_SECONDS)
 
 
 def _new_key(options: Options) -> str:

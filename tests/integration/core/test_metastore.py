@@ -44,7 +44,7 @@ def hive(tmp_path_factory):
     with metastore(folder, "privacy") as found, in_realm(found.realm):
         found.login = {"principal": "alice", "keytab": found.realm.keytab("alice")}
         found.settings = {**found.login, "catalog_url": found.uri, "metastore_principal": "hive/_HOST"}
-        with connect(found.uri, Reader(**found.settings).backends, Properties("")) as connected:
+        with connect(found.uri, "the test", Reader(**found.settings).backends, Properties("")) as connected:
             found.client = client = connected.client
             client.create_database(ttypes.Database("ml"))
             create(client, "events", storage(folder / "events"), ["ds"])

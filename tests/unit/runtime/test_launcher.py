@@ -1,7 +1,10 @@
 """What the launcher fixes before a script, and records about its end."""
 
+import json
 import os
+import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -10,7 +13,7 @@ from airflow_tony.runtime.executor.process.ending import EndingFile
 from airflow_tony.runtime.executor.process.seeds import seed_variables
 from airflow_tony.runtime.executor.workspace.libraries import install_libraries
 from airflow_tony.runtime.launcher.ending import VARIABLE
-from tests.support.rig import PLAIN_PYTHON, write_files
+from tests.support.rig import PLAIN_PYTHON, closed_url, write_files
 
 OTHER_OP_ERROR = "python.framework.errors_impl.OpError"
 
@@ -64,3 +67,25 @@ def test_a_set_literal_has_one_order_whatever_was_imported_before_it(tmp_path, s
         for before in ("", "six = 6; ")
     )
     assert cold == warm
+
+
+AWAITS_THE_CHIEF = """
+from airflow_tony.runtime.launcher import collectives
+collectives.await_the_chief()
+import tensorflow as tf
+tf.distribute.MultiWorkerMirroredStrategy()
+"""
+
+
+def test_a_worker_finds_the_chief_listening_before_tensorflow_calls_it():
+    with socket.create_server(("127.0.0.1", 0)) as chief:
+        addresses = [f"127.0.0.1:{chief.getsockname()[1]}", closed_url().removeprefix("http://")]
+        settings = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": 1}}
+        variables = {**os.environ, "TF_CONFIG": json.dumps(settings)}
+        with subprocess.Popen([sys.executable, "-c", AWAITS_THE_CHIEF], env=variables) as worker:
+            chief.settimeout(120)
+            try:
+                with chief.accept()[0] as first, chief.accept()[0] as second:
+                    assert (first.recv(3), second.recv(3)) == (b"", b"PRI")  # gRPC begins with HTTP/2's preface
+            finally:
+                worker.kill()

@@ -54,7 +54,7 @@ class Script:
 
     def _take(self, save):
         self.files = [known.file for known in save.snapshot.files.values()]
-        self.taken.append({name: known.copy.read_text("latin-1") for name, known in save.snapshot.files.items()})
+        self.taken.append({name: known.content.read_text("latin-1") for name, known in save.snapshot.files.items()})
         save.snapshot.discard()
 
 
