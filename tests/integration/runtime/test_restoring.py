@@ -18,7 +18,7 @@ from airflow_tony.runtime.executor.checkpoints.leftovers import Leftovers
 from airflow_tony.runtime.executor.checkpoints.peers import Peer, PeerServer
 from airflow_tony.runtime.executor.checkpoints.restore import Shortcuts, restore
 from tests.support import faults
-from tests.support.rig import write_files
+from tests.support.rig import eventually, write_files
 
 _IN_OPEN, _IN_CLOSE_NOWRITE = 0x20, 0x10
 SAVES_WEIGHTS = """
@@ -56,6 +56,7 @@ def test_a_gang_reads_a_checkpoint_once_and_not_at_all_while_its_chief_has_it(lo
     with counting_readers((local.record.location / file.data).path) as readers:
         local.submit(job)
         assert all(local.told(f"began-{task}-0-True") for task in tasks) and readers() == 1
+        eventually(lambda: file.sha256 in local.log("worker:1"))  # a killed executor uploads no more of its log
         faults.kill(faults.executor(local, "worker:1"))
         assert all(local.told(f"began-{task}-1-True") for task in tasks) and readers() == 0
     local.open("go")
