@@ -16,7 +16,9 @@ def drain(data: tf.data.Dataset) -> tf.Tensor:
 
 gate, rank = Path(os.environ["GATE"]), training.context().index
 data = training.dataset("train", batch_size=1024, shuffle=os.environ["SHUFFLE"] == "True")
-counted = tf.function(lambda: drain(data), autograph=False)
+options = tf.data.Options()
+options.autotune.enabled = False  # its thread can sleep on after the last batch, for as long again as the pass took
+counted = tf.function(lambda: drain(data.with_options(options)), autograph=False)
 for number in count():
     while not (gate / f"go-{number}").exists():
         if (gate / "end").exists():
