@@ -13,9 +13,8 @@ import psutil
 import requests
 
 from airflow_tony import Client, Job, Role
-from airflow_tony._backends.storage.location import file_chunks
+from airflow_tony._backends.storage.location import file_chunks, sha256_of
 from airflow_tony._backends.storage.store import CHUNK_BYTES
-from airflow_tony.runtime.executor.checkpoints.checksums import sha256_of
 from benchmarks.cluster import sandbox_client
 from benchmarks.report import Report
 

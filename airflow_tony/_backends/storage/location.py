@@ -1,5 +1,6 @@
 """A path on a store."""
 
+import hashlib
 import os
 import posixpath
 import re
@@ -139,3 +140,10 @@ def file_chunks(path: Path) -> Generator[bytes, None, None]:
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):
             yield chunk
+
+
+def sha256_of(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()

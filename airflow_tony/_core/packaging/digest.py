@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 from pathlib import Path
 
-from airflow_tony._backends.storage.location import file_chunks
+from airflow_tony._backends.storage.location import file_chunks, sha256_of
 from airflow_tony._core.packaging.tree import Tree
 from airflow_tony._errors import InputError
 from airflow_tony._host import tony_home
@@ -19,13 +19,6 @@ _THREADS = min(4, os.cpu_count() or 1)
 _IDENTITY = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 _PLAIN_MARSHAL = 2  # later versions depend on reference counts
 _SETTLED_NS = 2 * 10**9  # a younger file could change again within one tick of its timestamp
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    for chunk in file_chunks(path):
-        digest.update(chunk)
-    return digest.hexdigest()
 
 
 def tree_digest(tree: Tree) -> str:
@@ -42,7 +35,7 @@ def tree_digest(tree: Tree) -> str:
         began, content = time.time_ns(), hashlib.sha256()
         files = [source for _, source in members if isinstance(source, Path)]
         with ThreadPoolExecutor(_THREADS) as pool:
-            sums = dict(zip(files, pool.map(_sha256, files), strict=True))
+            sums = dict(zip(files, pool.map(sha256_of, map(file_chunks, files)), strict=True))
         for name, source in members:
             what = (sums[source], bool(stats[name].st_mode & 0o100)) if isinstance(source, Path) else source
             content.update(ascii((name, what)).encode())

@@ -6,13 +6,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 
-def sha256_of(chunks: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
 def pass_summed(chunks: Iterable[bytes], consume: Callable[[Iterator[bytes]], object]) -> str:
     digest = hashlib.sha256()
 

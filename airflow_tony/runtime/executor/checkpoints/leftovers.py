@@ -6,10 +6,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from airflow_tony._backends.storage.location import file_chunks
+from airflow_tony._backends.storage.location import file_chunks, sha256_of
 from airflow_tony._backends.storage.retries import transfer_each
 from airflow_tony._core.run_store.records import CheckpointFile
-from airflow_tony.runtime.executor.checkpoints.checksums import sha256_of
 from airflow_tony.runtime.executor.checkpoints.snapshots import scan
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from airflow_tony._backends.storage.location import Location, file_chunks
+from airflow_tony._backends.storage.location import Location, file_chunks, sha256_of
 from airflow_tony._backends.storage.retries import transfer_each
 from airflow_tony._core.run_store.records import CheckpointFile
-from airflow_tony.runtime.executor.checkpoints.checksums import pass_summed, sha256_of
+from airflow_tony.runtime.executor.checkpoints.checksums import pass_summed
 from airflow_tony.runtime.executor.checkpoints.leases import LEAST_BYTES, LeasedFile, OverwrittenError
 from airflow_tony.runtime.executor.checkpoints.snapshots import KnownFile, Snapshot, scan
 
