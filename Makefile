@@ -50,7 +50,7 @@ test-fast: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m "not full" tests/unit
 
 test-full: test
-	$(BIN)/pytest --durations 20 -m full
+	$(BIN)/pytest --numprocesses 3 --durations 40 -m full
 
 chaos: $(INSTALLED)
 	$(BIN)/pytest -m full tests/system/test_chaos.py
