@@ -49,8 +49,10 @@ test: $(INSTALLED) $(FLINK)
 test-fast: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m "not full" tests/unit
 
+# Other tests would time out while they wait for the long ones that need the sandbox to themselves.
 test-full: test
-	$(BIN)/pytest --numprocesses 3 --durations 40 -m full
+	$(BIN)/pytest --numprocesses 3 --durations 40 -m "full and not alone"
+	$(BIN)/pytest --durations 20 -m "full and alone"
 
 chaos: $(INSTALLED)
 	$(BIN)/pytest -m full tests/system/test_chaos.py
