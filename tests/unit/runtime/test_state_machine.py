@@ -373,6 +373,17 @@ def test_starts_that_made_a_step_or_that_the_cluster_ended_do_not_fall_back():
     assert {order.checkpoint.step for order in simulation.sent(protocol.Prepare)} == {20}
 
 
+def test_containers_that_are_preempted_while_the_gang_waits_for_the_rest_cost_no_restart():
+    simulation = Simulation(workers=3, room=2, cluster_restarts=1, allocation_seconds=1000)
+    for _ in range(5):
+        simulation.settle(2)
+        simulation.lose(next(iter(simulation.executors.values())).task, "Container preempted by scheduler")
+    simulation.room = 3
+    state = simulation.settle(3)
+    assert (state.state, state.restarts, state.restarts_used.cluster_in_a_row) == ("running", 0, 0)
+    assert len(simulation.running) == 3 and simulation.said.count("was preempted") == 5
+
+
 def test_a_hung_evaluator_restarts_alone_and_is_stopped_after_the_training():
     simulation = started(workers=1, evaluators=1, restarts=5, stall_seconds=10, evaluator_seconds=5)
     for second in range(12):

@@ -326,6 +326,10 @@ class StateMachine:
             gang.reset()
             return
         cause, gang.is_on_first_try = first_cause(gang.incidents), False
+        if not gang.is_launched and all(incident.failure.kind == "preempted" for incident in gang.incidents):
+            context.say(f"{cause.summary} Its script had not started, so this is no restart. Asking for another")
+            gang.reset()
+            return
         is_own_failure = gang is self._main and not cause.is_clusters_fault
         is_failed_start = is_own_failure and gang.is_launched and not cause.is_permanent
         news = self._resume_point.note_failed_start(gang.made_progress) if is_failed_start else None
