@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_tony._host import locked
+from airflow_tony._host import last_lines, locked
 from airflow_tony.cli.sandbox.jars import fetch_jars
 from airflow_tony.cli.sandbox.sandbox import Sandbox
 from demo.services import QUICK_JVM
@@ -83,8 +83,12 @@ def _place_in_the_order(item):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    return _failed_if_skipped_in_ci((yield))
+def pytest_runtest_makereport(item):
+    report = _failed_if_skipped_in_ci((yield))
+    if report.failed and "500 Server Error" in report.longreprtext and AIRFLOW in item.config.stash:
+        log = item.config.stash[AIRFLOW].home / "api-server.log"  # the answer itself names no cause
+        report.sections.append(("Airflow's API server", last_lines(log, 60)))
+    return report
 
 
 @pytest.hookimpl(wrapper=True)
