@@ -7,6 +7,7 @@ from contextlib import closing
 
 from airflow_tony._core.run_store.records import EXPIRED, StopRequest
 from tests.support.airflow_rig import TALKS_AT_STEP_5, DagRun, connect
+from tests.support.catalogs import WINDOW, days, write_delta
 from tests.support.leaks import files_with
 from tests.support.rig import HOLDS_AT_STEP_5, closed_url
 from tests.support.site_files import site_file
@@ -66,6 +67,16 @@ def test_an_operator_leaves_the_waiting_to_sensors_in_its_own_dag_and_in_another
     assert dag_run.result("watch") == watcher.result("watch") == local.status().to_dict()
     (event,) = airflow.api("GET", "assets/events?source_dag_id=detached")["asset_events"]
     assert (event["extra"]["uri"], event["extra"]["metrics"]) == (local.status().output, {"loss": 0.25})
+
+
+def test_the_triggerer_waits_for_a_missing_day_of_a_table(airflow, local):
+    table = write_delta(local.folder / "table", days(2, 4))
+    dag_run = DagRun(airflow, "windowed", local, table=table, where=WINDOW)
+    dag_run.until("wait", "deferred")
+    airflow.wait_for("the triggerer's look", lambda: dag_run.log("wait").count("has no data for 2024-01-03") > 1)
+    write_delta(table, days(3))
+    dag_run.until("wait", "success")
+    assert "waits on its worker" not in dag_run.log("wait")
 
 
 def test_a_decorated_function_runs_in_every_task_and_returns_the_chiefs_result(airflow, local):

@@ -1,4 +1,4 @@
-"""Spark reads the scores that were added to its tables, and goes on writing to those tables."""
+"""Spark reads the scores that were added to its tables on HDFS, and goes on writing to those tables."""
 
 import json
 import subprocess
@@ -47,13 +47,16 @@ def spark_sql(tmp_path_factory):
                 assert isinstance(answer, list), answer
                 return answer
 
-            sql("CREATE DATABASE ml")
-            yield sql, Reader(catalog_url=found.uri), folder
+            yield sql, found.uri
 
 
 @pytest.mark.parametrize("table", TABLES)
-def test_spark_reads_the_partition_and_its_own_other_rows(spark_sql, table):
-    sql, reader, folder = spark_sql
+def test_spark_reads_the_partition_and_its_own_other_rows(spark_sql, table, yarn):
+    sql, catalog_url = spark_sql
+    reader = Reader(catalog_url=catalog_url, hadoop_conf_dir=yarn.sandbox.layout.conf)
+    folder = reader.backends.file_systems.in_full("hdfs:///scored")
+    sql(f"CREATE DATABASE IF NOT EXISTS ml LOCATION '{folder}/ml.db'")
+    sql(f"SET spark.sql.catalog.folders.warehouse={folder}/folders")
     sql(f"CREATE TABLE {table} ({COLUMNS}) {TABLES[table]}")
     theirs = f"SELECT id, 0.0, NULL, NULL, NULL, '{AREA}', DATE_ADD('2024-01-01', INT(id / 3)) FROM RANGE"
     sql(f"INSERT INTO {table} {theirs}(6)")
@@ -72,3 +75,5 @@ def test_spark_reads_the_partition_and_its_own_other_rows(spark_sql, table):
     assert sql(f"SELECT * FROM {table} WHERE area = '{AREA}' AND ds = '2024-01-03' AND id > 300") == [
         [301, 0.5, [1.0, 2.0], str(MOMENT), "1.50", AREA, "2024-01-03"]
     ]
+    files = [row[0] for row in sql(f"SELECT DISTINCT input_file_name() FROM {table} WHERE id >= 100")]
+    assert len(files) == 4 and all(file.startswith(folder) for file in files)

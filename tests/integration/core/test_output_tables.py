@@ -65,6 +65,22 @@ def test_a_writer_that_loses_a_race_replaces_the_winners_rows_and_keeps_other_pa
     assert reader.ids(table=table, where=f"ds = '{odd}'") == ids_of(3)
 
 
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_on_hdfs_the_later_of_two_commits_replaces_the_partition_and_a_late_retry_changes_nothing(yarn, kind, tmp_path):
+    reader = Reader(hadoop_conf_dir=yarn.sandbox.layout.conf)
+    location = reader.backends.file_systems.locate(f"hdfs:///tables/{yarn.run}")
+    if kind == "delta":
+        write_delta(tmp_path / "delta", days(1))
+        table = copied(tmp_path / "delta", location)
+    else:
+        scored(reader, table := iceberg_at(location, days(1).schema), days(1), DAY_1)()
+    first, second = (scored(reader, table, days(2, first_id=first_id), DAY_2) for first_id in (0, 100))
+    added = first()
+    assert reader.rows(table=table) == days(1, 2).to_pylist()
+    assert second()["snapshot"] != added["snapshot"] and first() == added
+    assert reader.ids(table=table) == ids_of(1) + ids_of(2, first_id=100)
+
+
 def test_rows_of_another_writer_are_replaced_only_on_request(tmp_path):
     reader, table = Reader(), write_delta(tmp_path, days(1))
     late = scored(reader, table, days(2, first_id=100), DAY_2)

@@ -18,7 +18,7 @@ from airflow_tony.operators import (
     TonyTrainOperator,
     TonyTuneOperator,
 )
-from airflow_tony.sensors import TonyJobSensor
+from airflow_tony.sensors import TonyInputSensor, TonyJobSensor
 
 PLACE = {
     "python": "{{ dag_run.conf.python }}",
@@ -124,6 +124,15 @@ with DAG("approved", params={"no_part_of_the_form": 1}):
 with DAG("detached"):
     submit = TonyTrainOperator(task_id="train", wait_for_completion=False, **JOB)
     submit >> TonyJobSensor(train_task_id="train", outlets=[AssetAlias("watched")], **RESCHEDULED)
+
+with DAG("windowed"):
+    TonyInputSensor(
+        task_id="wait",
+        inputs={"train": {"table": "{{ dag_run.conf.table }}", "where": "{{ dag_run.conf.where }}"}},
+        tony_conn_id=PLACE["tony_conn_id"],
+        deferrable=True,
+        poke_interval=1,
+    )
 
 with DAG("elsewhere"):
     TonyJobSensor(train_dag_id="detached", train_task_id="train", deferrable=True, **SENSOR)
