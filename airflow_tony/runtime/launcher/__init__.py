@@ -17,6 +17,7 @@ STACKS_SIGNAL = 23 if sys.platform == "linux" else 16  # SIGURG, which other pro
 WORDS_VARIABLE = "TONY_LAUNCHER_WORDS"
 _interned: "list[str]" = []
 _quick_exits: "dict[int, int]" = {}  # by process, since a fork inherits this
+_may_exit_quickly = False
 
 
 def begin() -> None:
@@ -54,8 +55,13 @@ def exit_quickly(status: int) -> None:
     _quick_exits[os.getpid()] = status
 
 
+def exits_quickly() -> bool:
+    return _may_exit_quickly and os.getpid() in _quick_exits
+
+
 def _allow_quick_exits() -> None:
-    original = sys.excepthook
+    global _may_exit_quickly
+    _may_exit_quickly, original = True, sys.excepthook
 
     def hook(*details: object) -> None:
         original(*details)  # type: ignore[arg-type]

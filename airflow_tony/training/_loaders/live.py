@@ -7,6 +7,8 @@ import tensorflow as tf
 from .._live.pipeline import LiveHandle
 from .._live.window import WindowSize
 from .base import Batch, Log, Slots
+from .closing import closing_in_background
+from .pipelines import may_overlap
 from .sharded import ShardedLoader
 
 
@@ -18,6 +20,7 @@ class LiveLoader(ShardedLoader):
 
     def __init__(self, batches: "tf.data.Dataset", handle: LiveHandle, slots: Slots) -> None:
         self._handle, self._source, self.is_stream = handle, handle.source, handle.source.is_stream
+        self._may_overlap = may_overlap(batches)
         super().__init__(batches, self._source.options.weight, slots)
 
     def begin_pass(self, number: int) -> None:
@@ -37,6 +40,7 @@ class LiveLoader(ShardedLoader):
                 iterator = self._handle.open_on(device, self._batches, self._window_id, *share)
             else:
                 iterator = self._handle.open(self._batches, self._rows, *share)
+                closing_in_background(iterator, may_overlap=self._may_overlap)
             self._iterators[slot] = lambda: iterator
         return self._next_batch(slot)
 

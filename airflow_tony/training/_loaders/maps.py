@@ -13,7 +13,16 @@ from .._keras.variables import copies
 from .._python_generators import PythonGenerators
 from .._seeds import restart_counters
 from .._strategy import current_strategy
-from .pipelines import calls_python, deterministically, draws_unseeded, functions_of, may_race, seed_variables
+from .closing import closing_in_background
+from .pipelines import (
+    calls_python,
+    deterministically,
+    draws_unseeded,
+    functions_of,
+    may_overlap,
+    may_race,
+    seed_variables,
+)
 
 
 class MapDraws:
@@ -26,13 +35,14 @@ class MapDraws:
             self.set_seeds([add_up(current_strategy(), np.multiply(each, is_first)) for each in self.seeds()])
         self.python = PythonGenerators() if any(map(calls_python, functions_of(batches))) else None
         self._needs_order = may_race(batches) and not draws_unseeded(batches)
+        self._may_overlap = may_overlap(batches)
         # A dataset keeps the plan of its first iterator, so one that the script has looked at would still race.
         self._fresh = batches.with_options(tf.data.Options())
 
     def iterator(self, open_: Callable[["tf.data.Dataset"], Iterator[Any]] = iter) -> Iterator[Any]:
         """One whose maps draw in the order of the batches."""
         with deterministically() if self._needs_order else nullcontext():
-            return open_(self._fresh)
+            return closing_in_background(open_(self._fresh), may_overlap=self._may_overlap)
 
     def seeds(self) -> list[Any]:
         return [copies(each)[0].numpy().tolist() for each in self._variables]

@@ -89,6 +89,11 @@ def may_race(dataset: "tf.data.Dataset") -> bool:
     return is_unordered or any(is_random(each) or calls_python(each) for each in functions_of(dataset))
 
 
+def may_overlap(dataset: "tf.data.Dataset") -> bool:
+    """Whether an iterator may open while the last is still closing, since they share no draws and no stored rows."""
+    return not (may_race(dataset) or any(kind_of(stage) in ("Cache", "Snapshot") for stage in stages_of(dataset)))
+
+
 def draws_unseeded(dataset: "tf.data.Dataset") -> bool:
     """Only outside a run, which seeds every draw. TensorFlow refuses to run such a dataset deterministically."""
     nodes = (node for function in functions_of(dataset) for node in operations_in(function))
