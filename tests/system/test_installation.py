@@ -94,10 +94,13 @@ def test_airflow_2_retries_and_resumes(local, wheel):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(3600)
 def test_training_works_on_the_oldest_tensorflow_keras_and_pyarrow(tmp_path, wheel):
     oldest = ["tensorflow~=2.18.0", "tf-keras~=2.18.0", "keras~=3.10.0", "pyarrow~=16.0.0", "numpy<2"]
+    oldest.append("fastavro~=1.9.0")
     tools = ["pytest", "pytest-xdist", "pytest-timeout", "hypothesis", "pandas<3"]
     scripts = install(tmp_path / "venv", PLAIN_PYTHON, "--compile-bytecode", wheel, *oldest, *tools)
-    names = ("dataset", "fit", "distributed_fit", "scoring", "small_examples")
+    names = ("dataset", "fit", "closing", "distributed_fit", "scoring", "small_examples")
     files = [next((CHECKOUT / "tests").rglob(f"test_{name}.py")) for name in names]
-    subprocess.run([scripts / "pytest", "-q", "--numprocesses", "2", *files], cwd=CHECKOUT, check=True)
+    chosen = ["-k", "not a_table_in_a_bucket"]  # a submitter that plans a table needs a newer pyarrow
+    subprocess.run([scripts / "pytest", "-q", "--numprocesses", "2", *chosen, *files], cwd=CHECKOUT, check=True)
