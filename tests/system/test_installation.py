@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.installing import install
+from tests.support.installing import conda_prefix, install
 from tests.support.rig import CHECKOUT, PLAIN_PYTHON, require, write_files
 
 pytestmark = pytest.mark.slow
@@ -68,8 +68,8 @@ def test_installed_from_a_git_url_it_runs_a_job(local):
 @pytest.mark.full
 @pytest.mark.parametrize("version", ["3.10", "3.12", "3.13"])
 def test_other_versions_of_python_run_a_job(yarn, wheel, version):
-    require(f"python{version}")
-    scripts = install(yarn.folder / "venv", shutil.which(f"python{version}"), wheel)
+    python = conda_prefix(yarn.folder / "python", f"python={version}") / "bin/python"
+    scripts = install(yarn.folder / "venv", python, wheel)
     run_on_both_clusters(yarn, scripts / "tony")
 
 
@@ -97,7 +97,7 @@ def test_airflow_2_retries_and_resumes(local, wheel):
 @pytest.mark.timeout(3600)
 def test_training_works_on_the_oldest_tensorflow_keras_and_pyarrow(tmp_path, wheel):
     oldest = ["tensorflow~=2.18.0", "tf-keras~=2.18.0", "keras~=3.10.0", "pyarrow~=16.0.0", "numpy<2"]
-    oldest.append("fastavro~=1.9.0")
+    oldest += ["fastavro~=1.9.0", "sqlglot~=26.0.0"]
     tools = ["pytest", "pytest-xdist", "pytest-timeout", "hypothesis", "pandas<3"]
     scripts = install(tmp_path / "venv", PLAIN_PYTHON, "--compile-bytecode", wheel, *oldest, *tools)
     names = ("dataset", "fit", "closing", "distributed_fit", "scoring", "small_examples")

@@ -26,6 +26,7 @@ from airflow_tony.cli.sandbox.readiness import ReadinessCheck, check_listening
 from airflow_tony.cli.sandbox.site_files import write_site_files
 
 _START_SECONDS = 420  # with every mode, a dozen JVMs start at once
+_EXIT_SECONDS = 30  # for which a killed JVM on a busy machine may still hold its ports
 _Processes = dict[str, subprocess.Popen[bytes]]
 
 
@@ -73,14 +74,14 @@ class Sandbox:
             if wanted.mode.kerberos:
                 Kerberos(None, None, None)  # says at once if its package is missing
             fetch_jars(wanted.jars, wanted.mode.hadoop, self._say)
+            if is_partly_up:  # if this fails, the other daemons and their jobs go on
+                self._restart_dead_daemons(state, java_home)
+                return True
             try:
-                if is_partly_up:
-                    self._restart_dead_daemons(state, java_home)
-                else:
-                    self._stop(state)
-                    state.nodes, state.mode = nodes or 1, wanted.mode
-                    self._save(state)
-                    self._start(state, java_home)
+                self._stop(state)
+                state.nodes, state.mode = nodes or 1, wanted.mode
+                self._save(state)
+                self._start(state, java_home)
             except BaseException:
                 self._stop(state)
                 raise
@@ -148,8 +149,9 @@ class Sandbox:
     def _restart_dead_daemons(self, state: _State, java_home: Path) -> None:
         dead = {each.name: each.arguments for each in state.daemons if not each.process(self.layout)}
         self._say(f"Starting {' and '.join(dead)} again")
-        with suppress(psutil.Error):
-            await_end([psutil.Process(each.pid) for each in state.daemons if each.name in dead], 5)
+        for pid in (each.pid for each in state.daemons if each.name in dead):
+            with suppress(psutil.Error):
+                await_end([psutil.Process(pid)], _EXIT_SECONDS)
         state.daemons = [each for each in state.daemons if each.name not in dead]
         self._serve(state, java_home, dead)
 

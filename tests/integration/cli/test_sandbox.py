@@ -1,9 +1,17 @@
+import socket
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from tests.support.rig import HOLDS_AT_STEP_5, is_running
+from tests.support import faults
+from tests.support.rig import HOLDS_AT_STEP_5, eventually, is_running
+
+
+def listening_at(address):
+    with suppress(OSError):
+        return socket.create_server(tuple(address))
 
 
 def test_up_twice_is_harmless_and_every_daemon_listens_on_loopback_only(yarn):
@@ -24,7 +32,7 @@ def test_env_gives_a_shell_hadoops_commands(yarn):
 
 
 @pytest.mark.alone
-def test_down_leaves_no_process_even_of_a_dead_node_and_up_finds_the_files_again(yarn):
+def test_a_failed_restart_spares_the_rest_down_leaves_no_process_and_up_finds_the_files_again(yarn):
     data = yarn.put({"file": "content"})
     yarn.submit(yarn.job(HOLDS_AT_STEP_5, workers=2))
     yarn.until_step_5_is_committed()
@@ -34,8 +42,14 @@ def test_down_leaves_no_process_even_of_a_dead_node_and_up_finds_the_files_again
         *(c.pid for pid in daemons.values() for c in psutil.Process(pid).children(recursive=True)),
     ]
     assert yarn.told("pids-worker:1")[0] in pids
-    for name in ("nodemanager-1", "nodemanager-2"):
-        psutil.Process(daemons[name]).kill()
+    node = psutil.Process(daemons["nodemanager-1"])
+    address = next(each.laddr for each in node.net_connections() if not each.raddr)
+    faults.kill(node)
+    with eventually(lambda: listening_at(address)):
+        refused = yarn.tony("sandbox", "up")
+    assert refused.returncode == 1 and "nodemanager-1 stopped" in refused.stderr
+    assert yarn.sandbox.daemons() == {**daemons, "nodemanager-1": None}
+    psutil.Process(daemons["nodemanager-2"]).kill()
 
     assert yarn.tony("sandbox", "down").returncode == 0
     assert not any(map(is_running, pids))
