@@ -3,6 +3,7 @@
 import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import requests
@@ -19,16 +20,16 @@ class Capacity:
         self._url = f"{sandbox.urls()['YARN']}/ws/v1/cluster"
         self._nodes = self._call("GET", "nodes?states=RUNNING")["nodes"]["node"]
 
-    def limit(self, memory_mib: int) -> None:
-        """All of it is on one node. YARN takes back the newest containers that no longer fit."""
-        for node in self._nodes:
-            self._resize(node, memory_mib if node is self._nodes[0] else 0, NOTICE_SECONDS * 1000)
+    def limit(self, *memory_mib: int) -> None:
+        """For each node in turn, with none on the rest. YARN takes back the newest containers that no longer fit."""
+        for node, mib in zip_longest(self._nodes, memory_mib, fillvalue=0):
+            self._resize(node, mib, NOTICE_SECONDS * 1000)
 
     def restore(self) -> None:
         for node in self._nodes:
             self._resize(node, node["totalResource"]["memory"], _NO_TIMEOUT)
 
-    def _resize(self, node: dict[str, Any], memory_mib: int, timeout_ms: int) -> None:
+    def _resize(self, node: Any, memory_mib: int, timeout_ms: int) -> None:
         resource = {"memory": memory_mib, "vCores": node["totalResource"]["vCores"]}
         option = {"resource": resource, "overCommitTimeout": timeout_ms}
         self._call("POST", f"nodes/{node['id']}/resource", option)

@@ -5,6 +5,7 @@ import getpass
 import pytest
 
 from airflow_tony._core.client import watchdog
+from demo.capacity import changing_capacity
 from tests.support import faults
 from tests.support.rig import HOLDS_AT_STEP_5, Rig, eventually
 
@@ -79,6 +80,28 @@ def test_a_lost_node_is_noticed_by_its_heartbeats_and_its_container_goes_to_anot
         assert faults.node_of(faults.executor(yarn, "worker:0")) == "nodemanager-1"
         status = finish(yarn)
     assert (status.tries, status.restarts, status.resumed_from_step) == (1, 1, 1)
+
+
+@pytest.mark.alone
+def test_a_container_on_a_dead_node_is_soon_given_up_since_it_holds_up_all_others(yarn):
+    with changing_capacity(yarn.sandbox) as capacity:
+        capacity.limit(1024)  # for the master alone
+        application = yarn.submit(yarn.job(SAVES_ON_CUE, heartbeat_timeout="5m")).application_id
+        eventually(lambda: yarn.yarn_report(application)["state"] == "RUNNING")
+        eventually(
+            lambda: any(ask["numContainers"] for ask in yarn.yarn_report(application).get("resourceRequests", []))
+        )
+        with faults.frozen(faults.master(yarn)):
+            capacity.limit(1024, 1024)
+            eventually(lambda: yarn.yarn_report(application)["runningContainers"] == 2)
+            capacity.limit(1024)
+            faults.kill(faults.daemon(yarn, faults.node_without_the_master(yarn)))
+            capacity.limit(4096)
+        assert "lost its node: YARN says: Failed to start" in yarn.event("Trying again")
+        commit_step(yarn, 1)
+        (log,) = yarn.sandbox.layout.logs.glob(f"containers/*/{application}/*/application.master.log")
+        assert 0 < log.read_text().count("INFO RetryInvocationHandler") < 3  # Hadoop's own default is 17
+        assert finish(yarn).restarts == 0
 
 
 @pytest.mark.alone

@@ -42,13 +42,14 @@ ONE_ARENA = "MALLOC_ARENA_MAX=1"  # each of glibc's arenas reserves 64 MiB
 # Else skein's page fails on Java 17 once it has a link to TensorBoard.
 _OPENS = "--add-opens=java.base/java.util=ALL-UNNAMED"
 
-# skein asks YARN for changes at half of this interval, and otherwise every 5 s. Hadoop reads a hadoop-site.xml on the
-# class path before its other files, so this changes the one key, and only for skein's master.
-_POLLING = """\
-<configuration><property>
-  <name>yarn.am.liveness-monitor.expiry-interval-ms</name><value>1000</value><final>true</final>
-</property></configuration>
-"""
+# Hadoop reads a hadoop-site.xml on the class path before its other files, so these hold for skein's master alone.
+_SETTINGS = {
+    # skein asks YARN for changes at half of this interval, and otherwise every 5 s.
+    "yarn.am.liveness-monitor.expiry-interval-ms": 1000,
+    # It launches one container at a time, and by default tries a dead node for 3 minutes while all the others wait.
+    "yarn.client.nodemanager-connect.max-wait-ms": 6000,
+    "yarn.client.nodemanager-connect.retry-interval-ms": 3000,
+}
 _TLS_LIBRARY = "libcom_anaconda_skein_shaded_netty_tcnative_linux_x86_64.so"
 
 
@@ -101,7 +102,7 @@ def skein_jar() -> Path:
 
 def added_files() -> dict[str, bytes]:
     """What the master needs beside skein's jar, by its name in the container."""
-    return {"tony-polling.jar": _polling_jar(), _TLS_LIBRARY: _tls_library()}
+    return {"tony-settings.jar": _settings_jar(), _TLS_LIBRARY: _tls_library()}
 
 
 def stored_name(name: str, content: bytes) -> str:
@@ -115,9 +116,11 @@ def _tls_library() -> bytes:
         return jar.read(f"META-INF/native/{_TLS_LIBRARY}").replace(b"\0libcrypt.so.1\0", b"\0libc.so.6\0\0\0\0\0")
 
 
-def _polling_jar() -> bytes:
+def _settings_jar() -> bytes:
+    final = "<property><name>{}</name><value>{}</value><final>true</final></property>"
+    site = f"<configuration>{''.join(final.format(*each) for each in _SETTINGS.items())}</configuration>"
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        archive.writestr(zipfile.ZipInfo("hadoop-site.xml"), _POLLING)  # with no date, so its digest stays the same
+        archive.writestr(zipfile.ZipInfo("hadoop-site.xml"), site)  # with no date, so its digest stays the same
         archive.writestr(zipfile.ZipInfo(preemption.LOGGING_FILE), preemption.LOGGING)
     return content.getvalue()
 

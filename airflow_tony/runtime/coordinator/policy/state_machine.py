@@ -340,7 +340,7 @@ class StateMachine:
         if self._scaler and gang is self._main and cause.is_clusters_fault:
             self._scaler.cost.note_loss(context.now)
         self._may_be_warm &= cause.failure.kind != "out_of_memory"
-        if cause.failure.kind == "never_allocated":
+        if cause.failure.kind == "never_allocated" or (cause.failure.kind == "node_lost" and not gang.is_launched):
             context.say(f"{cause.summary} Trying again")
         else:
             gang.restarts += 1
