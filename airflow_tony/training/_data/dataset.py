@@ -16,6 +16,7 @@ from .._executor import ask, is_in_run
 from .._iterating import watch_adapt
 from .._protocol import GetLiveInput
 from .files import variable_of
+from .packing import Packing
 from .reader import Pass
 from .schema import fills_of
 from .source import Options, Source
@@ -86,8 +87,7 @@ def dataset(
         return live_dataset(options, ask(GetLiveInput(variable=variable)))
     key, found = uuid.uuid4().hex, Source(options)
     _sources[key] = found
-    with tf.device("CPU"):
-        batches = _pipeline(key, found)
+    batches = _pipeline(key, found)
     batches._tony = DatasetHandle(key, found)
     return batches
 
@@ -96,6 +96,13 @@ class DatasetHandle:
     def __init__(self, key: str, source: Source) -> None:
         self._key = key
         self.source = source
+
+    def packed(self, batches: "tf.data.Dataset") -> tuple["tf.data.Dataset", Packing]:
+        """The source's own `batches` in fewer tensors."""
+        packing = Packing(self.source.schema, list(batches.element_spec[0]))
+        packed = _pipeline(self._key, self.source, packing)
+        packed._tony = self
+        return packed, packing
 
     def open(self, batches: "tf.data.Dataset", pass_: Pass, step: int, device: str | None) -> Any:
         """An iterator over `batches`, which derives from the source, here or on a coordinated worker."""
@@ -107,9 +114,10 @@ class DatasetHandle:
         return iterator_on(batches, device)
 
 
-def _pipeline(key: str, source: Source) -> "tf.data.Dataset":
+def _pipeline(key: str, source: Source, packing: Packing | None = None) -> "tf.data.Dataset":
     def chunk(pass_: Any, step: Any) -> Any:
-        return structured(source, _CHUNK([pass_, step], chunk_dtypes(source.schema)))
+        tensors = structured(source, _CHUNK([pass_, step], chunk_dtypes(source.schema)))
+        return packing.packed(*tensors) if packing else tensors
 
     def one_pass(_: Any) -> "tf.data.Dataset":
         pass_, steps = _BEGIN([tf.constant(key)], [tf.string, tf.int64])
@@ -119,9 +127,10 @@ def _pipeline(key: str, source: Source) -> "tf.data.Dataset":
         ending = tf.data.Dataset.range(1).filter(as_written(lambda _: tf.reshape(_FINISH([pass_], [tf.bool])[0], [])))
         return batches.prefetch(1).concatenate(ending.map(as_written(lambda step: chunk(pass_, step))))
 
-    batches = tf.data.Dataset.range(1).flat_map(as_written(one_pass)).unbatch()
     steps = -(-source.catalog.rows // source.options.batch_size)
-    return finished(batches.apply(tf.data.experimental.assert_cardinality(steps)))
+    with tf.device("CPU"):
+        batches = tf.data.Dataset.range(1).flat_map(as_written(one_pass)).unbatch()
+        return finished(batches.apply(tf.data.experimental.assert_cardinality(steps)))
 
 
 def _plain(value: Any) -> Any:

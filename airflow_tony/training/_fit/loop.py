@@ -13,7 +13,7 @@ from .._errors import unwrapping_data_errors
 from .._export.trained import note_training
 from .._keras.variables import is_optimizer, keras_of, make_randomness_resumable, seeds_apart
 from .._loaders.agreement import check_same_batch
-from .._loaders.base import Batch
+from .._loaders.base import Batch, Loader
 from .._loaders.pipelines import calls_python, functions_of
 from .._loaders.selection import dataset_loader
 from .._pace import spending
@@ -81,7 +81,7 @@ class Loop:
                     self._checkpointer.expect(None)
                 while (batch := take()) or loader.has_idled():
                     with unwrapping_data_errors(), spending("input_seconds"):
-                        tensors = batch and self._tensors(batch)
+                        tensors = batch and self._tensors(loader, batch)
                     if batch and loader.is_compared and is_first:
                         check_same_batch(self._strategy, batch.load())
                     is_first = False
@@ -157,10 +157,10 @@ class Loop:
                 state["generators"] = self._generators.changes()
             self._checkpointer.save(self._groups, state)
 
-    def _tensors(self, batch: Batch) -> Any:
+    def _tensors(self, loader: Loader, batch: Batch) -> Any:
         item = batch.load()
         if isinstance(item, tf.data.Iterator):
-            tensors, begin, end = next(item), 0, batch.size  # padding stays, with its weight of zero
+            tensors, begin, end = loader.unpacked(next(item)), 0, batch.size  # padding stays, with a weight of zero
         else:
             tensors, begin, end = item, batch.begin, batch.end
         replicas = 1 if is_coordinated(self._strategy) else self._strategy.num_replicas_in_sync // own_share()[1]

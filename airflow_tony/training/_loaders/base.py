@@ -37,6 +37,10 @@ class Loader(ABC):
     def take(self, slot: int) -> Batch | None:
         """None once the slot has nothing left in this pass, or when no rows have come for a while."""
 
+    def unpacked(self, element: Any) -> Any:
+        """The batch that an element of its iterator stands for."""
+        return element
+
     def read_whole_batches(self) -> None:  # noqa: B027  (an unsharded loader does so anyway)
         """From the next step on."""
 

@@ -25,8 +25,11 @@ class FileLoader(ShardedLoader):
     def __init__(self, batches: "tf.data.Dataset", handle: DatasetHandle, slots: Slots) -> None:
         self._handle, self._source = handle, handle.source
         super().__init__(batches, self._source.options.weight, slots)
-        self._draws = None if self._is_coordinated else MapDraws(batches)
-        self._is_random = any(map(is_random, functions_of(batches)))
+        self._is_random, self._packing = any(map(is_random, functions_of(batches))), None
+        if hasattr(batches, "_tony") and not self._is_coordinated:  # a map needs the columns themselves
+            self._batches, self._packing = handle.packed(batches)
+            self.spec = tf.data.IteratorSpec(self._batches.element_spec)
+        self._draws = None if self._is_coordinated else MapDraws(self._batches)
         self.steps = sum(map(self._steps_of, range(len(self._cursors))))
 
     def begin_pass(self, number: int) -> None:
@@ -45,6 +48,9 @@ class FileLoader(ShardedLoader):
             self._draws_at_opening = self._draws_now()
             self._iterators[cursor] = cache(partial(self._open, pass_, self._cursors[cursor], self._slots[slot]))
         return self._next_batch(cursor)
+
+    def unpacked(self, element: Any) -> Any:
+        return self._packing.unpacked(element) if self._packing else element
 
     @property
     def is_exhausted(self) -> bool:

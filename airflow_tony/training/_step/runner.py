@@ -82,7 +82,7 @@ class StepRunner:
         if self.loader.is_compared:
             self._rounds_differently = not check_same_batch(self._strategy, tensors)
         was_whole = self.loader.reads_whole
-        self._adopt(self.step.divide(tensors, batch))
+        self._adopt(self.step.divide(self.loader.unpacked(tensors), batch))
         if self.loader.reads_whole and not was_whole:
             return self.loader.take_again(batch)
         if not isinstance(item, tf.data.Iterator):

@@ -148,8 +148,8 @@ class Step:
     def _run(self, item: Any, numbers: Any) -> Any:
         began = _time_after([])
         with tf.control_dependencies([began]):
-            batch = next(item) if isinstance(item, tf.data.Iterator) else item
-        waited = _time_after(batch) - began
+            element = next(item) if isinstance(item, tf.data.Iterator) else item
+        waited, batch = _time_after(element) - began, self._loader.unpacked(element)
         with self._patching_the_model():
             on_replica = tf.autograph.experimental.do_not_convert(lambda: self._on_replica(batch, numbers))
             results, loss_at = self._strategy.experimental_local_results(self._strategy.run(on_replica))[0]

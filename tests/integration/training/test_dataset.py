@@ -227,3 +227,22 @@ def test_memory_stays_bounded_on_a_row_group_that_is_far_larger(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", MEASURES_ITS_PEAK, small, large], text=True)
     count, growth_mib = map(int, output.split())
     assert count == 12_000 and growth_mib < 550
+
+
+def test_a_loop_gets_the_batches_of_plain_iteration_with_their_types_and_in_their_order(tmp_path):
+    import tensorflow as tf
+
+    numbers = np.arange(7)
+    columns = {"z": numbers / 2, "word": list("abcdefg"), "id": numbers + 2**40, "a": numbers / 3, "on": numbers > 3}
+    columns |= {"pair": [[n, -n] for n in range(7)], "small": numbers, "half": numbers / 4, "y": numbers % 2}
+    write(tmp_path / "part.parquet", pa.table(columns))
+
+    def described(batch):
+        values = [(each.dtype, each.numpy().tolist()) for each in tf.nest.flatten(batch)]
+        return list(batch[0]), values
+
+    def data():
+        return training.dataset(tmp_path, "y", 3, dtypes={"small": "uint8", "half": "float16"})
+
+    plain = [described(batch) for batch in data()]
+    assert len(plain) == 3 and [described(each) for each in training.Loop(tf.Variable(0)).batches(data())] == plain
