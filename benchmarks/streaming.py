@@ -100,6 +100,15 @@ def downloaded(folder: Location) -> int:
     return _ROWS
 
 
+def decoded(folder: Location) -> int:
+    def rows(name: str) -> int:
+        content = pa.BufferReader((folder / name).read())
+        return int(pq.read_table(content, use_threads=False, page_checksum_verification=True).num_rows)
+
+    with ThreadPoolExecutor(4) as pool:
+        return sum(pool.map(rows, [entry.name for entry in folder.entries()]))
+
+
 def readers(folder: Path, on_hdfs: Location, backends: Backends) -> dict[str, Callable[[], int]]:
     def ours(source: object, *, shuffle: bool = True) -> Callable[[], int]:
         return drained(training.dataset(str(source), batch_size=_BATCH_SIZE, shuffle=shuffle))
@@ -120,6 +129,7 @@ def readers(folder: Path, on_hdfs: Location, backends: Backends) -> dict[str, Ca
         _CHECKED: lambda: int(pq.read_table(folder / "parquet", page_checksum_verification=True).num_rows),
         _RECORDS: drained(records.map(lambda each: tf.io.parse_example(each, features), tf.data.AUTOTUNE).prefetch(2)),
         _WEBHDFS: lambda: downloaded(on_hdfs / "parquet"),
+        "WebHDFS's bytes decoded by pyarrow alone": lambda: decoded(on_hdfs / "parquet"),
         _PYARROW: lambda: int(pq.read_table(folder / "parquet").num_rows),
         _BATCHING: drained(chunk.repeat(-(-_ROWS // (_CHUNK_STEPS * _BATCH_SIZE))).unbatch()),
     }
