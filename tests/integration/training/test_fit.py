@@ -270,7 +270,7 @@ def test_with_other_workers_a_pass_continues_where_it_stopped_and_logs_that(tmp_
                     loader.restore(json.loads(state), logged.append)
                 for _ in range(most):
                     if batch := loader.take(0):
-                        ids += next(batch.load())[0]["id"].numpy()[: batch.end].tolist()
+                        ids += loader.unpacked(next(batch.load()))[0]["id"].numpy()[: batch.end].tolist()
                 reached = json.dumps(loader.state())
         return ids, reached, logged
 

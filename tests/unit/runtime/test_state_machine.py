@@ -384,6 +384,17 @@ def test_containers_that_are_preempted_while_the_gang_waits_for_the_rest_cost_no
     assert len(simulation.running) == 3 and simulation.said.count("was preempted") == 5
 
 
+def test_a_lost_node_is_the_cause_even_if_the_replacement_fails_on_it_before_the_cluster_has_said_anything():
+    simulation = started(workers=1)
+    simulation.lose("worker:0")
+    simulation.settle()
+    (replacement,) = simulation.queued
+    simulation.pending.append(events.ContainerEnded(replacement, "Failed to start, exception raised: refused"))
+    state = simulation.settle(20)
+    assert (state.state, state.restarts) == ("running", 1)
+    assert "lost its executor" in simulation.said.partition("Restart 1: ")[2].splitlines()[0]
+
+
 def test_a_hung_evaluator_restarts_alone_and_is_stopped_after_the_training():
     simulation = started(workers=1, evaluators=1, restarts=5, stall_seconds=10, evaluator_seconds=5)
     for second in range(12):

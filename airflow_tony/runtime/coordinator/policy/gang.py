@@ -38,6 +38,7 @@ class _PendingLoss(NamedTuple):
     member: Member
     host: str | None
     deadline: float
+    place: int  # among the incidents, by when it happened
 
 
 class Gang:
@@ -256,18 +257,19 @@ class Gang:
         if self._may_fail(member):
             self.lose(member, failures.silence_incident(member.task, member.host, "lost its executor"))
         elif self._is_needed(member):
-            loss = _PendingLoss(member, member.host, self._context.now + _LOSS_REPORT_SECONDS)
+            loss = _PendingLoss(member, member.host, self._context.now + _LOSS_REPORT_SECONDS, len(self.incidents))
             member.state, self.pending_losses[self._context.detach(member)] = "lost", loss
         else:
             self._context.release(member)
 
     def resolve_loss(self, container: str, cause: str | None) -> None:
-        member, host, _ = self.pending_losses.pop(container)
+        member, host, _, place = self.pending_losses.pop(container)
         self._context.commands.append(events.Release(container))
         if cause is None:
             self.note(failures.silence_incident(member.task, host, "lost its executor"))
         else:
             self.note(failures.loss_incident(member.task, host, cause))
+        self.incidents.insert(place, self.incidents.pop())  # its replacement may have failed meanwhile
 
     def check_clocks(self) -> None:
         now, policy = self._context.now, self._context.policy
