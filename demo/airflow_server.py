@@ -1,4 +1,4 @@
-"""A real Airflow on loopback: API server, scheduler, DAG processor and triggerer, in a folder of its own."""
+"""A real Airflow on loopback: API servers, scheduler, DAG processor and triggerer, in a folder of its own."""
 
 import json
 import os
@@ -17,8 +17,7 @@ from airflow_tony.cli.sandbox.daemons import end
 from demo.airflow_api import AirflowApi
 
 _BIN = Path(sys.executable).parent
-_NO_LOG_SERVER = ["--skip-serve-logs"]  # it would listen on every interface
-_SERVICES = {"api-server": [], "scheduler": _NO_LOG_SERVER, "dag-processor": [], "triggerer": _NO_LOG_SERVER}
+_NO_LOG_SERVER = "--skip-serve-logs"  # it would listen on every interface
 
 
 class AirflowServer(AirflowApi):
@@ -27,8 +26,18 @@ class AirflowServer(AirflowApi):
     ) -> None:
         """`scripts` is the bin folder of Airflow's environment. `prefix` is the path of its URL, as behind a proxy."""
         self._scripts = scripts
-        with reserve_port("127.0.0.1") as held:
-            port = held.getsockname()[1]
+        with reserve_port("127.0.0.1") as held, reserve_port("127.0.0.1") as held_for_tasks:
+            port, tasks_port = held.getsockname()[1], held_for_tasks.getsockname()[1]
+        self._tasks_url = f"http://127.0.0.1:{tasks_port}{prefix}/execution/"
+        # Airflow writes its audit log on the API server's event loop. If a task's request in the same process holds
+        # SQLite's write lock just then, each waits for the other, until the user's request fails with 500.
+        self._services = {
+            "api-server": ["api-server", "--apps", "core"],
+            "execution-api": ["api-server", "--apps", "execution", "--port", str(tasks_port)],
+            "scheduler": ["scheduler", _NO_LOG_SERVER],
+            "dag-processor": ["dag-processor"],
+            "triggerer": ["triggerer", _NO_LOG_SERVER],
+        }
         super().__init__(f"http://127.0.0.1:{port}{prefix}", secrets.token_urlsafe(12), home)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
         no_proxy = ",".join(
@@ -45,10 +54,8 @@ class AirflowServer(AirflowApi):
             "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
             "AIRFLOW__CORE__PARALLELISM": "4",
-            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
+            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": self._tasks_url,
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
-            # SQLite has one writer at a time, and by default fails a request that has waited 5 s for its turn.
-            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home}/airflow.db?timeout=50",
             "AIRFLOW__API__HOST": "127.0.0.1",
             "AIRFLOW__API__PORT": str(port),
             "AIRFLOW__API__BASE_URL": self.url,
@@ -66,17 +73,18 @@ class AirflowServer(AirflowApi):
         users = self._variables.get("AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS", "admin").split(",")
         passwords = {user.partition(":")[0]: self.password for user in users}
         (self.home / "passwords.json").write_text(json.dumps(passwords))
-        migration = self._spawn("db", ["migrate"])
+        migration = self._spawn("db", ["db", "migrate"])
         self.wait_for("its database", lambda: migration.poll() == 0)
         del self._processes["db"]
-        for name, arguments in _SERVICES.items():
+        for name, arguments in self._services.items():
             if name not in without:
                 self._spawn(name, arguments)
         self.log_in()
+        self.wait_for("its API for tasks", lambda: self._session.get(f"{self._tasks_url}health", timeout=60).ok)
 
     def start_again(self, name: str, variables: Mapping[str, str] | None = None) -> None:
         """One service, which `stop` has ended."""
-        self._spawn(name, _SERVICES[name], variables)
+        self._spawn(name, self._services[name], variables)
 
     def stop(self, *names: str) -> None:
         """The named services, or all."""
@@ -100,7 +108,7 @@ class AirflowServer(AirflowApi):
     ) -> subprocess.Popen[bytes]:
         with (self.home / f"{name}.log").open("ab") as log:
             self._processes[name] = subprocess.Popen(
-                [self._scripts / "airflow", name, *arguments],
+                [self._scripts / "airflow", *arguments],
                 cwd=self.home,
                 env={**self._variables, **(variables or {})},
                 stdin=subprocess.DEVNULL,
