@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -12,6 +13,7 @@ import pytest
 from tests.support.rig import eventually, is_running
 
 _DISK_MIB = 512
+_NODE_HEARTBEAT_SECONDS = 0.2  # in the sandbox
 
 
 def task(rig, name):
@@ -76,6 +78,14 @@ def frozen(*processes):
         yield
     finally:
         _each(processes, psutil.Process.resume)
+
+
+@contextmanager
+def unscheduled(rig, node):
+    """YARN places containers on a frozen node until it has missed two heartbeats, and does not show when that is."""
+    with frozen(daemon(rig, node)):
+        time.sleep(5 * _NODE_HEARTBEAT_SECONDS)
+        yield
 
 
 def truncate_checkpoint(rig, manifest):

@@ -66,7 +66,7 @@ def test_training_goes_on_when_only_a_nodemanager_is_lost(yarn, fault):
 @pytest.mark.alone
 @BOTH_FAULTS
 def test_a_lost_node_is_noticed_by_its_heartbeats_and_its_container_goes_to_another(yarn, fault):
-    with faults.frozen(faults.daemon(yarn, "nodemanager-2")):  # a node gets containers only while it reports
+    with faults.unscheduled(yarn, "nodemanager-2"):
         yarn.submit(yarn.job(SAVES_ON_CUE, heartbeat_timeout="6s"))
         eventually(lambda: any("com.anaconda.skein.ApplicationMaster" in p.info["cmdline"] for p in yarn.processes()))
         faults.daemon(yarn, "nodemanager-1").suspend()
@@ -151,7 +151,7 @@ def test_a_preempted_task_waits_for_room_and_spends_none_of_the_jobs_restarts(ya
 @pytest.mark.alone
 def test_two_half_started_jobs_give_their_containers_back_and_both_finish(yarn, other):
     halves = {"worker": {"instances": 2, "memory": "14g"}}
-    with faults.frozen(faults.daemon(yarn, "nodemanager-2")):
+    with faults.unscheduled(yarn, "nodemanager-2"):
         yarn.submit(yarn.job('wait_for("go")', roles=halves, allocation_timeout="10s"))
         assert "1 of 2 containers from queue default: 1 for worker (14,336 MiB" in yarn.event("1 of 2 containers")
         other.submit(other.job("", roles=halves, allocation_timeout="10s"))
@@ -162,10 +162,14 @@ def test_two_half_started_jobs_give_their_containers_back_and_both_finish(yarn, 
 
 
 @pytest.mark.alone
-def test_a_job_that_starves_in_the_queue_says_so_with_yarns_reason(yarn):
-    with faults.frozen(faults.daemon(yarn, "nodemanager-1")), faults.frozen(faults.daemon(yarn, "nodemanager-2")):
+def test_a_job_that_starves_in_the_queue_says_so_with_yarns_reason(yarn, other):
+    with changing_capacity(yarn.sandbox) as capacity:
+        capacity.limit(1024)  # which the other job's master takes
+        first = other.submit(other.job("")).application_id
+        eventually(lambda: other.yarn_report(first)["runningContainers"] == 1)
         message = yarn.finish(yarn.job("", queue_timeout="2s")).failure.message
-    assert "until its queue_timeout of 2 s ran out. YARN says: Application is Activated, waiting for" in message
+    assert "until its queue_timeout of 2 s ran out. YARN says: Application is added to the scheduler" in message
+    assert "AM resource limit exceeded" in message
 
 
 @pytest.mark.full

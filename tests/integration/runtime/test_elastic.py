@@ -153,7 +153,7 @@ def check_against_one_process(rig, data):
 @pytest.mark.alone
 def test_on_yarn_it_grows_and_yields_to_another_queue_with_no_step_lost_and_one_machines_weights(yarn):
     (yarn.folder / "other").mkdir()
-    with faults.frozen(faults.daemon(yarn, "nodemanager-2")):
+    with faults.unscheduled(yarn, "nodemanager-2"):
         data = submit_training(yarn, 1.5, instances={"min": 1, "max": 2}, memory="14g")
         until_it_trains_with(yarn, 1)
     until_it_trains_with(yarn, 2)
