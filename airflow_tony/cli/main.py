@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -185,7 +187,16 @@ def doctor(
     raise typer.Exit(0 if is_ok else 1)
 
 
+def _repeat_a_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that arrives during a finalizer, and every import runs one."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
+    sys.unraisablehook = _repeat_a_lost_interrupt
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:

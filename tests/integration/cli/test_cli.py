@@ -2,6 +2,8 @@ import json
 import os
 import pty
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -68,7 +70,31 @@ def test_ctrl_c_stops_a_run_only_in_the_command_that_started_it(local):
     for command, state in ((onlooker, "running"), (starter, "killed")):
         local.until(lambda status: status.state == "running")
         command.send_signal(signal.SIGINT)
-        assert (command.wait(60), local.status().state) == (1, state)
+        errors = command.communicate(timeout=60)[1]
+        assert (command.returncode, local.status().state) == (1, state), errors
+
+
+def test_a_ctrl_c_during_a_finalizer_is_not_lost():
+    program = """
+import signal, time
+from airflow_tony.cli import main
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def app():
+    try:
+        Interrupted()
+        time.sleep(30)
+    except KeyboardInterrupt:
+        print("interrupted")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main.app = app
+main.main()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "interrupted\n"
 
 
 def test_a_dry_run_prints_the_job_with_its_overrides_and_writes_nothing(local):
