@@ -22,9 +22,18 @@ _NO_LOG_SERVER = "--skip-serve-logs"  # it would listen on every interface
 
 class AirflowServer(AirflowApi):
     def __init__(
-        self, home: Path, dags: Path, variables: Mapping[str, str], scripts: Path = _BIN, prefix: str = ""
+        self,
+        home: Path,
+        dags: Path,
+        variables: Mapping[str, str],
+        scripts: Path = _BIN,
+        prefix: str = "",
+        task_apps: str = "execution",
     ) -> None:
-        """`scripts` is the bin folder of Airflow's environment. `prefix` is the path of its URL, as behind a proxy."""
+        """`scripts` is the bin folder of Airflow's environment. `prefix` is the path of its URL, as behind a proxy.
+
+        `task_apps` are those of the API server that tasks call.
+        """
         self._scripts = scripts
         with reserve_port("127.0.0.1") as held, reserve_port("127.0.0.1") as held_for_tasks:
             port, tasks_port = held.getsockname()[1], held_for_tasks.getsockname()[1]
@@ -33,7 +42,7 @@ class AirflowServer(AirflowApi):
         # SQLite's write lock just then, each waits for the other, until the user's request fails with 500.
         self._services = {
             "api-server": ["api-server", "--apps", "core"],
-            "execution-api": ["api-server", "--apps", "execution", "--port", str(tasks_port)],
+            "execution-api": ["api-server", "--apps", task_apps, "--port", str(tasks_port)],
             "scheduler": ["scheduler", _NO_LOG_SERVER],
             "dag-processor": ["dag-processor"],
             "triggerer": ["triggerer", _NO_LOG_SERVER],

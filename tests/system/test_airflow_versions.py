@@ -52,7 +52,7 @@ def release(request, tmp_path, wheel):
     uv("pip", "install", "--python", scripts / "python", "--constraint", pins, wheel)
 
     dags = write_files(tmp_path / "dags", {"deferred.py": DAG})
-    server = AirflowServer(tmp_path / "airflow", dags, VARIABLES, scripts)
+    server = AirflowServer(tmp_path / "airflow", dags, VARIABLES, scripts, task_apps="all")  # with our plug-in
     request.addfinalizer(server.stop)
     server.start()
     return server
