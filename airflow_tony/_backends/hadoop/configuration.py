@@ -138,13 +138,15 @@ class HadoopConfiguration:
         return [""]
 
 
-def site_xml(values: Mapping[str, object], include: Path | None = None) -> bytes:
-    """`include` names a file that is read after the values, if it exists."""
+def site_xml(values: Mapping[str, object], include: Path | None = None, *, is_final: bool = False) -> bytes:
+    """`include` names a file that is read after the values, if it exists. No later file overrides final values."""
     root = ElementTree.Element("configuration")
     for name, value in values.items():
         each = ElementTree.SubElement(root, "property")
         ElementTree.SubElement(each, "name").text = name
         ElementTree.SubElement(each, "value").text = str(value)
+        if is_final:
+            ElementTree.SubElement(each, "final").text = "true"
     if include:
         ElementTree.SubElement(
             ElementTree.SubElement(root, f"{_XINCLUDE}include", href=str(include)), f"{_XINCLUDE}fallback"

@@ -32,6 +32,11 @@ class Column:
     keeps_nan: bool = False  # else NaN is a null
 
     @property
+    def is_number(self) -> bool:
+        """One in each row, and not a list or text."""
+        return not (self.shape or self.dtype == "string")
+
+    @property
     def dense_bytes(self) -> int:
         return prod(size or 1 for size in self.shape) * 8
 

@@ -13,7 +13,7 @@ class Packing:
         """`features` are in the order in which tf.data gives them, on which a script may rely."""
         self._features, self._groups = features, defaultdict[str, list[str]](list)
         for column in layout.columns:
-            if column.name in features and not (column.shape or column.dtype == "string"):
+            if column.is_number and column.name in features:
                 self._groups[column.dtype].append(column.name)
 
     def packed(self, features: dict[str, Any], labels: Any, weights: Any) -> Any:

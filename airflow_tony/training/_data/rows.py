@@ -58,10 +58,10 @@ class ColumnGroups:
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns
-        self._others = [each for each in columns if each.shape or each.dtype == "string"]
+        self._others = [each for each in columns if not each.is_number]
         self._numbers: dict[str, list[Column]] = {}
         for column in columns:
-            if not (column.shape or column.dtype == "string"):
+            if column.is_number:
                 self._numbers.setdefault(column.dtype, []).append(column)
 
     def rows(self, block: Mapping[str, pa.Array], slots: np.ndarray) -> RowBlock:

@@ -103,7 +103,7 @@ def schema_of(catalog: Catalog, options: Options) -> Schema:
 def features_of(options: Options, layout: Layout, where: str) -> list[str]:
     if not (features := [name for name in layout.kinds if name not in options.required]):
         raise DataError(f"{where} has no column left for a feature.")
-    if any(each.name == options.weight and (each.shape or each.dtype == "string") for each in layout.columns):
+    if any(each.name == options.weight and not each.is_number for each in layout.columns):
         raise DataError(f"The weight {options.weight} in {where} must be one number.")
     return features
 

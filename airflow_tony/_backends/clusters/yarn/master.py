@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from airflow_tony._backends.clusters.yarn import preemption
-from airflow_tony._backends.hadoop.configuration import HadoopConfiguration
+from airflow_tony._backends.hadoop.configuration import HadoopConfiguration, site_xml
 from airflow_tony._backends.storage.location import Location
 
 DIAGNOSTICS_FILE = "stderr"  # YARN puts its end into the diagnostics of a container that fails
@@ -117,8 +117,7 @@ def _tls_library() -> bytes:
 
 
 def _settings_jar() -> bytes:
-    final = "<property><name>{}</name><value>{}</value><final>true</final></property>"
-    site = f"<configuration>{''.join(final.format(*each) for each in _SETTINGS.items())}</configuration>"
+    site = site_xml(_SETTINGS, is_final=True)
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         archive.writestr(zipfile.ZipInfo("hadoop-site.xml"), site)  # with no date, so its digest stays the same
         archive.writestr(zipfile.ZipInfo(preemption.LOGGING_FILE), preemption.LOGGING)
