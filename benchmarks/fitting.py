@@ -25,13 +25,13 @@ Fit = Callable[..., Any]
 
 
 def second_epochs_speed(fit: Fit, layers: list[int], steps: int) -> float:
-    """The first epoch has the tracing."""
+    """The first epoch has the tracing, and the last reads no pass ahead."""
     hidden = [keras.layers.Dense(units, "relu") for units in layers]
     model = keras.Sequential([keras.Input((_COLUMNS,)), *hidden, keras.layers.Dense(1)])
     model.compile("adam", "mse")
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    fit(model, epochs=2, callbacks=[clock], verbose=0)
+    fit(model, epochs=3, callbacks=[clock], verbose=0)
     return steps / (ends[1] - ends[0])
 
 

@@ -28,6 +28,7 @@ from airflow_tony._core.client.backends import Backends
 from airflow_tony._core.client.planning import select_input
 from airflow_tony._core.inputs.listing import ReadableInput
 from airflow_tony._core.job.model import Input
+from airflow_tony.training._data.tensors import batches_of
 from benchmarks.cluster import sandbox_client
 from benchmarks.report import Report
 
@@ -131,7 +132,7 @@ def readers(folder: Path, on_hdfs: Location, backends: Backends) -> dict[str, Ca
         _WEBHDFS: lambda: downloaded(on_hdfs / "parquet"),
         "WebHDFS's bytes decoded by pyarrow alone": lambda: decoded(on_hdfs / "parquet"),
         _PYARROW: lambda: int(pq.read_table(folder / "parquet").num_rows),
-        _BATCHING: drained(chunk.repeat(-(-_ROWS // (_CHUNK_STEPS * _BATCH_SIZE))).unbatch()),
+        _BATCHING: drained(batches_of(chunk.repeat(-(-_ROWS // (_CHUNK_STEPS * _BATCH_SIZE))))),
     }
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import textwrap
+import threading
 from contextlib import contextmanager
 from unittest import mock
 
@@ -14,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from pyarrow import orc
 
-from tests.support.rig import CHECKOUT, write_files
+from tests.support.rig import CHECKOUT, eventually, write_files
 
 
 def rows(first, count):
@@ -109,14 +110,19 @@ def job_with_tensorflow(rig, script, **fields):
     return rig.job(preamble + textwrap.dedent(script), python=sys.executable, roles=roles, **fields)
 
 
+@contextmanager
+def threads_ending():
+    """Afterwards, waits for the threads that were started meanwhile."""
+    before = set(threading.enumerate())
+    yield
+    eventually(lambda: all(each in before or each.daemon for each in threading.enumerate()), 60)
+
+
 def read_batches(source, order, number=0, share=0, shares=1, step=0):
     """The real values of the first column, in each batch of a pass."""
-    from airflow_tony.training._data.reader import Pass, Reader
+    from airflow_tony.training._data.share import Pass
 
-    pass_ = Pass(order, number, share, shares)
-    values, *_, is_real = Reader(source.catalog, source.schema, pass_, step, source.options.shuffle_window).take(
-        order.steps
-    )
+    values, *_, is_real = source.reader(Pass(order, number, share, shares), step).take(order.steps)
     return [each[real].tolist() for each, real in zip(values, is_real, strict=True)]
 
 

@@ -254,8 +254,9 @@ class _ConnectionPool:
         self._idle: dict[tuple[int, str, str], list[tuple[HTTPConnection, float]]] = {}
 
     def __del__(self) -> None:
-        for connection, _ in chain.from_iterable(self._idle.values()):
-            connection.close()
+        for idle in self._idle.values():  # no global name here: at the interpreter's exit they may be gone
+            for connection, _ in idle:
+                connection.close()
 
     def take(self, server: SplitResult, deadline: Deadline) -> HTTPConnection:
         connection = self._reusable(server) or self._connect(server, deadline.connect)

@@ -17,11 +17,11 @@ from .._iterating import watch_adapt
 from .._protocol import GetLiveInput
 from .files import variable_of
 from .packing import Packing
-from .reader import Pass
 from .schema import fills_of
+from .share import Pass
 from .source import Options, Source
 from .stored_order import restored_order
-from .tensors import as_written, chunk_dtypes, finished, iterator_on, structured
+from .tensors import as_written, batches_of, chunk_dtypes, finished, iterator_on, structured
 
 _sources: "weakref.WeakValueDictionary[str, Source]" = weakref.WeakValueDictionary()
 _adopted: dict[str, Source] = {}  # on a coordinated worker, where no dataset keeps them
@@ -104,12 +104,12 @@ class DatasetHandle:
         packed._tony = self
         return packed, packing
 
-    def open(self, batches: "tf.data.Dataset", pass_: Pass, step: int, device: str | None) -> Any:
+    def open(self, batches: "tf.data.Dataset", pass_: Pass, step: int, end: int, device: str | None) -> Any:
         """An iterator over `batches`, which derives from the source, here or on a coordinated worker."""
         if device is None:
-            self.source.aim = pass_, step
+            self.source.seek(pass_, step, end)
             return iter(batches)
-        request = [self._key, asdict(self.source.options), _encoded(self._key, pass_), step]
+        request = [self._key, asdict(self.source.options), _encoded(self._key, pass_), step, end]
         _SEEK.call_on(device, json.dumps(request))
         return iterator_on(batches, device)
 
@@ -129,7 +129,7 @@ def _pipeline(key: str, source: Source, packing: Packing | None = None) -> "tf.d
 
     steps = -(-source.catalog.rows // source.options.batch_size)
     with tf.device("CPU"):
-        batches = tf.data.Dataset.range(1).flat_map(as_written(one_pass)).unbatch()
+        batches = batches_of(tf.data.Dataset.range(1).flat_map(as_written(one_pass)))
         return finished(batches.apply(tf.data.experimental.assert_cardinality(steps)))
 
 
@@ -168,11 +168,11 @@ def _finish(text: bytes) -> bool:
 
 
 def _seek(request: bytes) -> bool:
-    key, options, text, step = json.loads(request)
+    key, options, text, step, end = json.loads(request)
     if key not in _sources:
         _sources[key] = _adopted[key] = Source(Options(**options))
     source, pass_ = _decoded(text)
-    source.aim = pass_, step
+    source.seek(pass_, step, end)
     return True
 
 

@@ -1,4 +1,4 @@
-"""Rows on their way through the shuffle. A row's plain numbers lie side by side, so that they move as one value."""
+"""Rows on their way from a file to a batch. Files and tensors are column-major, and only a shuffle is row-major."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,13 @@ _LINE_BYTES = 64
 class RowBlock:
     numbers: list[np.ndarray]  # each row's slot, and then a matrix of [rows, columns] for each dtype
     others: list[pa.Array]  # strings and lists
+    is_row_major: bool = False  # a row's plain numbers lie side by side, so that they move as one value
 
     def __len__(self) -> int:
         return len(self.slots)
 
     def __getitem__(self, span: slice) -> "RowBlock":
-        return RowBlock([each[span] for each in self.numbers], [each[span] for each in self.others])
+        return RowBlock([each[span] for each in self.numbers], [each[span] for each in self.others], self.is_row_major)
 
     @property
     def slots(self) -> np.ndarray:
@@ -35,22 +36,29 @@ class RowBlock:
         """In bytes."""
         return sum(each.nbytes for each in (*self.numbers, *self.others))
 
-    def empty_numbers(self, rows: int) -> list[np.ndarray]:
-        return [_empty((rows, *each.shape[1:]), each.dtype) for each in self.numbers]
+    def empty_numbers(self, rows: int, is_row_major: bool) -> list[np.ndarray]:
+        slots, *matrices = self.numbers
+        empty = _empty if is_row_major else _column_major
+        return [_empty((rows,), slots.dtype), *(empty((rows, each.shape[1]), each.dtype) for each in matrices)]
 
     def take(self, picks: np.ndarray) -> "RowBlock":
-        pairs = zip(self.numbers, self.empty_numbers(len(picks)), strict=True)
-        numbers = [each.take(picks, 0, taken, mode="clip") for each, taken in pairs]  # the default mode copies twice
-        return RowBlock(numbers, [_take(each, picks) for each in self.others])
+        numbers = self.empty_numbers(len(picks), self.is_row_major)
+        for each, taken in zip(self.numbers, numbers, strict=True):
+            (_take_rows if self.is_row_major or each.ndim == 1 else _take_by_column)(each, picks, taken)
+        return RowBlock(numbers, [_take(each, picks) for each in self.others], self.is_row_major)
 
 
-def joined(parts: Sequence[RowBlock]) -> RowBlock:
-    if len(parts) == 1:
+def joined(parts: Sequence[RowBlock], *, is_row_major: bool) -> RowBlock:
+    if len(parts) == 1 and parts[0].is_row_major == is_row_major:
         return parts[0]
-    numbers = parts[0].empty_numbers(sum(map(len, parts)))
-    for number, target in enumerate(numbers):
-        np.concatenate([part.numbers[number] for part in parts], out=target)
-    return RowBlock(numbers, [pa.concat_arrays(each) for each in zip(*(part.others for part in parts), strict=True)])
+    numbers, done = parts[0].empty_numbers(sum(map(len, parts)), is_row_major), 0
+    for part in parts:
+        for each, target in zip(part.numbers, numbers, strict=True):
+            for some in [slice(len(part))] if part.is_row_major == is_row_major else _in_cache(each, len(part)):
+                target[done:][some] = each[some]
+        done += len(part)
+    columns = zip(*(part.others for part in parts), strict=True)
+    return RowBlock(numbers, list(map(_concatenated, columns)), is_row_major)
 
 
 class ColumnGroups:
@@ -72,31 +80,55 @@ class ColumnGroups:
     def dense(self, parts: Sequence[tuple[RowBlock, np.ndarray]]) -> list[np.ndarray]:
         """The values of each column. A part has rows, and which of them to take."""
         found: dict[str, np.ndarray] = {}
-        for number, (dtype, group) in enumerate(self._numbers.items(), 1):
-            by_column, done = _by_column(len(group), sum(len(picks) for _, picks in parts), dtype), 0
-            for rows, picks in parts:
-                by_row = rows.numbers[number]
-                for some in _in_cache(len(picks), by_row[0].nbytes):
-                    by_column[:, done:][:, some] = by_row.take(picks[some], 0).T
-                done += len(picks)
-            found.update(zip((each.name for each in group), by_column, strict=True))
+        for number, group in enumerate(self._numbers.values(), 1):
+            found.update(zip((each.name for each in group), _gathered(parts, number).T, strict=True))
         for number, column in enumerate(self._others):
-            taken = [_take(rows.others[number], picks) for rows, picks in parts]
-            found[column.name] = column.dense(taken[0] if len(taken) == 1 else pa.concat_arrays(taken))
+            found[column.name] = column.dense(
+                _concatenated([_take(rows.others[number], picks) for rows, picks in parts])
+            )
         return [found[each.name] for each in self._columns]
 
 
 def _matrix(columns: list[Column], block: Mapping[str, pa.Array]) -> np.ndarray:
     arrays = [each.without_nulls(block[each.name]).to_numpy(zero_copy_only=False) for each in columns]
-    by_column = np.stack(arrays, out=_by_column(len(arrays), len(arrays[0]), columns[0].dtype))
-    matrix = _empty(by_column.shape[::-1], by_column.dtype)
-    for some in _in_cache(len(matrix), matrix[0].nbytes):  # twice as quick as Arrow's to_tensor
-        matrix[some] = by_column[:, some].T
+    matrix = _column_major((len(arrays[0]), len(arrays)), np.dtype(columns[0].dtype))
+    np.stack(arrays, out=matrix.T)
     if matrix.dtype.kind == "f" and np.isnan(matrix.min()):  # one search is much quicker than one in each column
-        is_nan = np.isnan(matrix)
-        fills = [each.null_value() if has_nan else 0 for each, has_nan in zip(columns, is_nan.any(0), strict=True)]
-        return np.where(is_nan, np.array(fills, matrix.dtype), matrix)
+        for column, values in zip(columns, matrix.T, strict=True):
+            if (is_nan := np.isnan(values)).any():
+                values[is_nan] = column.null_value()
     return matrix
+
+
+def _gathered(parts: Sequence[tuple[RowBlock, np.ndarray]], number: int) -> np.ndarray:
+    """The picked rows of one of the parts' matrices, column-major."""
+    rows, picks = parts[0]
+    first = rows.numbers[number]
+    if len(parts) == 1 and not rows.is_row_major and (np.diff(picks) == 1).all():
+        return first[picks[0] : picks[-1] + 1]
+    gathered, done = _column_major((sum(len(picks) for _, picks in parts), first.shape[1]), first.dtype), 0
+    for rows, picks in parts:
+        matrix, target = rows.numbers[number], gathered[done : (done := done + len(picks))]
+        if rows.is_row_major:
+            for some in _in_cache(matrix, len(picks)):
+                target[some] = matrix.take(picks[some], 0)
+        else:
+            _take_by_column(matrix, picks, target)
+    return gathered
+
+
+def _take_rows(values: np.ndarray, picks: np.ndarray, target: np.ndarray) -> None:
+    values.take(picks, 0, target, mode="clip")  # the default mode copies twice
+
+
+def _take_by_column(matrix: np.ndarray, picks: np.ndarray, target: np.ndarray) -> None:
+    """Given all of a matrix that is not row-major, NumPy would copy it first."""
+    for column, taken in zip(matrix.T, target.T, strict=True):
+        _take_rows(column, picks, taken)
+
+
+def _concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
 
 
 def _take(values: pa.Array, picks: np.ndarray) -> pa.Array:
@@ -108,14 +140,14 @@ def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, pa.allocate_buffer(prod(shape) * dtype.itemsize))
 
 
-def _in_cache(rows: int, row_bytes: int) -> Iterator[slice]:
+def _in_cache(matrix: np.ndarray, rows: int) -> Iterator[slice]:
     """Some rows at a time, which stay in the processor's cache while they are transposed."""
-    size = max(16, _CACHED_BYTES // row_bytes)
+    size = max(16, _CACHED_BYTES // matrix[:1].nbytes)
     return (slice(first, min(first + size, rows)) for first in range(0, rows, size))
 
 
-def _by_column(columns: int, rows: int, dtype: str) -> np.ndarray:
+def _column_major(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Each column begins an odd number of cache lines after the last, or all would compete for one cache set."""
-    itemsize = np.dtype(dtype).itemsize
-    stride = (-(-rows * itemsize // _LINE_BYTES) | 1) * _LINE_BYTES
-    return _empty((columns, stride // itemsize), np.dtype(dtype))[:, :rows]
+    rows, columns = shape
+    stride = (-(-rows * dtype.itemsize // _LINE_BYTES) | 1) * _LINE_BYTES
+    return _empty((columns, stride // dtype.itemsize), dtype)[:, :rows].T

@@ -12,8 +12,10 @@ from .._iterating import share_to_iterate
 from .catalog import Catalog
 from .order import Order
 from .read_options import ReadOptions
-from .reader import Pass, Reader
+from .reader import Reader
 from .schema import Layout, Schema
+from .share import Pass, Share
+from .shuffle import Shuffler
 
 _CHUNK_BYTES = 32 * 1024 * 1024
 _MOST_READERS = 2
@@ -58,7 +60,8 @@ class Source:
         self.catalog = Catalog(options.source, options)
         self.schema = schema_of(self.catalog, options)
         self.features = features_of(options, self.schema, self.catalog.pieces[0].file.uri)
-        self.aim: tuple[Pass, int] | None = None  # where the next iterator begins, and only the next
+        self._aim: tuple[Pass, int] | None = None
+        self.shuffler = Shuffler()
         self._passes = 0
         self._readers: list[Reader] = []
         self._lock = threading.Lock()
@@ -68,9 +71,15 @@ class Source:
         size, seed = sum(piece.part.decoded_bytes for piece in pieces), options.seed if options.shuffle else None
         return Order.plan(self.catalog.rows, len(pieces), size, options.batch_size, batches_per_step, seed)
 
+    def seek(self, pass_: Pass, step: int, end: int) -> None:
+        """For the next iterator only. `end` is the step that a training will stop at, counted through all passes."""
+        self._aim = pass_, step
+        if end:
+            self.shuffler.expect(range(pass_.number * pass_.order.steps + step, end))
+
     def begin(self) -> tuple[Pass, int]:
         """Left to itself, an iterator takes the first pass that none has finished."""
-        aim, self.aim = self.aim, None
+        aim, self._aim = self._aim, None
         if aim:
             return aim
         return Pass(self.order(), self._passes, *share_to_iterate(self.options.whole)), 0
@@ -82,12 +91,15 @@ class Source:
         width = pass_.order.width(pass_.shares)
         return chunk_steps(self.schema, width, self.options.shuffle_window // width) if pass_.is_padded else 1
 
+    def reader(self, pass_: Pass, step: int) -> Reader:
+        return Reader(Share(self.catalog, self.schema, pass_, step, self.options.shuffle_window), self.shuffler)
+
     def chunk(self, pass_: Pass, step: int) -> list[np.ndarray]:
         """The columns and then the weights. Any step may be asked for; the one after the last is quickest."""
         with self._lock:
             reader = next((each for each in self._readers if (each.pass_, each.step) == (pass_, step)), None)
             self._readers = [each for each in self._readers if each is not reader]
-        reader = reader or Reader(self.catalog, self.schema, pass_, step, self.options.shuffle_window)
+        reader = reader or self.reader(pass_, step)
         *columns, is_real = reader.take(self.chunk_steps(pass_))
         if reader.step < pass_.order.steps:
             with self._lock:

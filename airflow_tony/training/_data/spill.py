@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from .rows import RowBlock, joined
 
-MEMORY_BYTES = 128 * 1024 * 1024
 _MOST_BUFFERS = os.sysconf("SC_IOV_MAX")
 # Writing over the last pass's file is much cheaper than having the system find new pages and blocks.
 _spare_files: list[IO[bytes]] = []
@@ -30,13 +29,13 @@ class _Extent(NamedTuple):
 
 
 class Spill:
-    """A window is `window_rows` slots. `expected_bytes` may be too low, as a dictionary hides the size of strings."""
+    """A window is `window_rows` slots. Rows past `memory_bytes` go to the disk: a dictionary can hide their size."""
 
-    def __init__(self, window_rows: int, expected_bytes: int) -> None:
+    def __init__(self, window_rows: int, memory_bytes: int) -> None:
         self._window_rows = window_rows
         self._in_memory: dict[int, list[RowBlock]] = defaultdict(list)
         self._on_disk: dict[int, list[_Extent]] = defaultdict(list)
-        self._room = MEMORY_BYTES if expected_bytes <= MEMORY_BYTES else 0
+        self._room = memory_bytes
         self._written = 0
         self._sample: RowBlock | None = None
         self._lock = threading.Lock()
@@ -46,8 +45,9 @@ class Spill:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, _spare_files.append, self._file)
 
-    def add(self, rows: RowBlock) -> None:
+    def add(self, blocks: list[RowBlock]) -> None:
         """Several threads may add at once."""
+        rows = joined(blocks, is_row_major=True)
         numbers = rows.slots // self._window_rows
         counts = np.bincount(numbers)
         if np.count_nonzero(counts) > 1:  # NumPy sorts short integers by radix
@@ -74,7 +74,7 @@ class Spill:
         parts = self._in_memory.pop(number, [])
         if extents := self._on_disk.pop(number, []):
             parts.append(self._read(extents))
-        return joined(parts) if parts else None
+        return joined(parts, is_row_major=True) if parts else None
 
     def _write(self, buffers: list[memoryview], offset: int) -> None:
         try:
@@ -95,7 +95,8 @@ class Spill:
 
     def _read(self, extents: list[_Extent]) -> RowBlock:
         assert self._sample
-        numbers, schema = self._sample.empty_numbers(sum(each.rows for each in extents)), _batch(self._sample).schema
+        numbers = self._sample.empty_numbers(sum(each.rows for each in extents), is_row_major=True)
+        schema = _batch(self._sample).schema
         batches, done, bytes_of = [], 0, _slicer(numbers)
         for offset, rows, batch_bytes in extents:
             batch = pa.allocate_buffer(batch_bytes) if batch_bytes else bytearray()
@@ -104,7 +105,7 @@ class Spill:
                 raise OSError(errno.EIO, f"Rows that waited in {tempfile.gettempdir()} to be shuffled were lost.")
             batches.append(pa.ipc.read_record_batch(batch, schema).columns if batch_bytes else [])
             done += rows
-        return RowBlock(numbers, [pa.concat_arrays(each) for each in zip(*batches, strict=True)])
+        return RowBlock(numbers, [pa.concat_arrays(each) for each in zip(*batches, strict=True)], is_row_major=True)
 
 
 def _batch(rows: RowBlock) -> pa.RecordBatch:

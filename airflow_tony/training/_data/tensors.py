@@ -30,6 +30,11 @@ def structured(source: "Source | LiveSource", chunk: Sequence[Any]) -> Any:
     return {name: named[name] for name in source.features}, label, weights
 
 
+def batches_of(chunks: "tf.data.Dataset") -> "tf.data.Dataset":
+    """Unlike those of `unbatch`, these share their chunk's memory."""
+    return chunks.flat_map(as_written(lambda *chunk: tf.data.Dataset.from_tensor_slices(chunk)))
+
+
 def finished(batches: "tf.data.Dataset") -> "tf.data.Dataset":
     settings = tf.data.Options()
     settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF

@@ -118,7 +118,9 @@ class EpochLoop:
         if not progress.epoch_step:
             model.reset_metrics()
         epochs, steps = self._options.epochs, self._epoch_steps
-        checkpointer.expect(steps and steps * (epochs - progress.epoch) - progress.epoch_step, progress.epoch, epochs)
+        left = steps and steps * (epochs - progress.epoch) - progress.epoch_step
+        checkpointer.expect(left, progress.epoch, epochs)
+        self._training.loader.expect(left)
         self._callbacks.all.on_epoch_begin(progress.epoch)
         if progress.epoch_step:
             self._undo_repeated_callbacks()

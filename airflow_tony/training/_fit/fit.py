@@ -94,7 +94,10 @@ def fit(
         options = FitOptions(
             epochs, initial_epoch, steps_per_epoch, validation_freq, validation_steps, verbose != 0, publish_every
         )
-        EpochLoop(model, options, checkpointer, training, validation, tf.nest.flatten(callbacks or [])).run()
+        try:
+            EpochLoop(model, options, checkpointer, training, validation, tf.nest.flatten(callbacks or [])).run()
+        finally:
+            loader.stop_reading_ahead()
         _next_pass[model] = loader.passes + 1
     return model.history
 

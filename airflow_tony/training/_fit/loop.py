@@ -43,7 +43,8 @@ class Loop:
         self._rounds = 0  # the calls of `steps` and `batches` so far
         self._generators: PythonGenerators | None = None  # as they were at the first of those
         self._unwritten: dict[str, tuple[int, float]] = {}  # for TensorBoard: each metric's latest step and value
-        self.epoch: int = self._state.get("feed", {}).get("passes", 0)
+        self._passes = 0  # over files, in the calls of `batches` so far. The next call must shuffle them anew
+        self.epoch: int = self._state.get("feed", {}).get("passes", 0) - self._state.get("first_pass", 0)
 
     @property
     def step(self) -> int:
@@ -59,9 +60,12 @@ class Loop:
     def batches(self, data: "tf.data.Dataset", epochs: int = 1) -> Iterator[Any]:
         """This worker's batches that are still to take. `epoch` tells which pass each belongs to."""
         loader = dataset_loader(data, [None])
-        self._rounds += 1
+        self._rounds, first = self._rounds + 1, 0
+        if loader.is_sharded and not loader.is_live:
+            first, self._passes = self._passes, self._passes + epochs
+            loader.begin_pass(first)
         if self._rounds < self._saved_round:
-            loader.restore({"passes": epochs, "step": 0}, self._checkpointer.log)
+            loader.restore({"passes": first + epochs, "step": 0}, self._checkpointer.log)
         elif self._rounds == self._saved_round and "feed" in self._state:
             loader.restore(self._state["feed"], self._checkpointer.log)
         if len(self._models) == 1 and isinstance(data.element_spec, tuple) and loader.is_sharded:
@@ -71,28 +75,35 @@ class Loop:
         def take() -> Batch | None:
             return loader.take(0)
 
+        def one_pass() -> Iterator[Any]:
+            self.epoch, is_first = loader.passes - first, True
+            left = loader.steps and loader.steps * (epochs - self.epoch) - _steps_taken(loader.state())
+            loader.expect(left)
+            if self._rounds == 1:  # else the script has a loop over epochs of its own
+                self._checkpointer.expect(left, self.epoch, epochs if epochs > 1 else None)
+            else:
+                self._checkpointer.expect(None)
+            while (batch := take()) or loader.has_idled():
+                with unwrapping_data_errors(), spending("input_seconds"):
+                    tensors = batch and self._tensors(loader, batch)
+                if batch and loader.is_compared and is_first:
+                    check_same_batch(self._strategy, batch.load())
+                is_first = False
+                yield tensors
+
         def remaining() -> Iterator[Any]:
-            while loader.passes < epochs:
-                self.epoch, is_first = loader.passes, True
-                if self._rounds == 1:  # else the script has a loop over epochs of its own
-                    left = loader.steps and loader.steps * (epochs - self.epoch) - _steps_taken(loader.state())
-                    self._checkpointer.expect(left, self.epoch, epochs if epochs > 1 else None)
-                else:
-                    self._checkpointer.expect(None)
-                while (batch := take()) or loader.has_idled():
-                    with unwrapping_data_errors(), spending("input_seconds"):
-                        tensors = batch and self._tensors(loader, batch)
-                    if batch and loader.is_compared and is_first:
-                        check_same_batch(self._strategy, batch.load())
-                    is_first = False
-                    yield tensors
-                if loader.is_stream:
-                    return
-                loader.begin_pass(loader.passes + 1)
+            try:
+                while loader.passes < first + epochs:
+                    yield from one_pass()
+                    if loader.is_stream:
+                        return
+                    loader.begin_pass(loader.passes + 1)
+            finally:
+                loader.stop_reading_ahead()
 
         # A dataset that draws in Python must go on drawing alike on all workers.
         generators = None if any(map(calls_python, functions_of(data))) else PythonGenerators()
-        return self._checkpointed(remaining(), lambda: {"feed": loader.state()}, generators)
+        return self._checkpointed(remaining(), lambda: {"feed": loader.state(), "first_pass": first}, generators)
 
     def report(self, **metrics: SupportsFloat) -> None:
         """Show the step's metrics in the status and in TensorBoard. A `loss` that is not finite fails the run."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from .._bridge import Bridge
 from .._data.source import Options
-from .._data.tensors import as_written, chunk_dtypes, finished, iterator_on, structured
+from .._data.tensors import as_written, batches_of, chunk_dtypes, finished, iterator_on, structured
 from .source import LiveSource
 from .window import Share
 from .window_buffer import WindowId
@@ -37,7 +37,7 @@ def live_dataset(options: Options, given: Mapping[str, Any]) -> "tf.data.Dataset
         return chunks.map(as_written(lambda _, each: each))
 
     with tf.device("CPU"):
-        batches = finished(tf.data.Dataset.range(1).flat_map(as_written(one_pass)).unbatch())
+        batches = finished(batches_of(tf.data.Dataset.range(1).flat_map(as_written(one_pass))))
     batches._tony = LiveHandle(source)
     return batches
 

@@ -37,6 +37,12 @@ class Loader(ABC):
     def take(self, slot: int) -> Batch | None:
         """None once the slot has nothing left in this pass, or when no rows have come for a while."""
 
+    def expect(self, steps: int | None) -> None:  # noqa: B027
+        """So many more batches will be taken, in this pass and later ones, so they may be read ahead."""
+
+    def stop_reading_ahead(self) -> None:  # noqa: B027
+        """Whoever calls `expect` must call this in the end, or the process would read on before it exits."""
+
     def unpacked(self, element: Any) -> Any:
         """The batch that an element of its iterator stands for."""
         return element

@@ -10,7 +10,7 @@ import tensorflow as tf
 from .._context import own_share
 from .._data.dataset import DatasetHandle
 from .._data.order import Order
-from .._data.reader import Pass
+from .._data.share import Pass
 from .._data.stored_order import restored_order
 from .._executor import pulse
 from .base import FROM_THE_START, Batch, Log, Slots
@@ -21,6 +21,7 @@ from .sharded import ShardedLoader
 
 class FileLoader(ShardedLoader):
     _plan: Order
+    _end = 0  # the step that the training is expected to stop at, counted through all passes
 
     def __init__(self, batches: "tf.data.Dataset", handle: DatasetHandle, slots: Slots) -> None:
         self._handle, self._source = handle, handle.source
@@ -37,6 +38,12 @@ class FileLoader(ShardedLoader):
         self._cursors, self._iterators = [0] * len(self._slots), {}
         self._draws_at_opening: dict[str, Any] | None = None
         self._replays = False
+
+    def expect(self, steps: int | None) -> None:
+        self._end = self.passes * self._plan.steps + (sum(self._cursors) + (steps or 0)) // len(self._cursors)
+
+    def stop_reading_ahead(self) -> None:
+        self._source.shuffler.expect(range(0))
 
     def take(self, slot: int) -> Batch | None:
         # A checkpoint of more workers than there are now leaves a slot with several cursors.
@@ -85,7 +92,7 @@ class FileLoader(ShardedLoader):
     def _open(self, pass_: Pass, step: int, device: str | None) -> Any:
         """Maps that draw cannot seek, so they go through the pass's earlier batches again."""
         first = 0 if self._replays else step
-        open_ = partial(self._handle.open, pass_=pass_, step=first, device=device)
+        open_ = partial(self._handle.open, pass_=pass_, step=first, end=self._end, device=device)
         iterator = self._draws.iterator(open_) if self._draws else open_(self._batches)
         for _ in islice(iterator, step - first):
             pulse()

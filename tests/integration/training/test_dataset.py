@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_tony import training
-from airflow_tony.training._data.reader import Pass
+from airflow_tony.training._data.share import Pass
 from tests.support.rig import write_files
 from tests.support.tables import as_worker, columns_of, example, real_ids, rows, write, write_uneven
 
@@ -89,7 +89,7 @@ def test_a_worker_reads_its_share_of_the_chosen_columns_and_resumes_with_the_nex
     assert 8 * 50_000 * 8 <= sum(bytes_read) < 8 * 50_000 * 8 * 1.01 + footers
     bytes_read.clear()
     handle = data._tony
-    rest = handle.open(data, Pass(handle.source.order(), 0, 1, 4), 150, None)
+    rest = handle.open(data, Pass(handle.source.order(), 0, 1, 4), 150, 0, None)
     assert [next(rest)[0]["id"].numpy().tolist() for _ in range(10)] == whole[150:]
     assert sum(bytes_read) < 8 * 50_000 * 8 * 1.01 + footers
 

@@ -426,6 +426,47 @@ def test_a_loop_resumes_with_a_call_for_each_epoch_and_generators_that_the_scrip
     assert train(6) == unbroken
 
 
+def test_a_loop_with_a_call_for_each_epoch_shuffles_files_anew_and_resumes(tmp_path, restart):
+    import tensorflow as tf
+
+    def train(calls, epochs, crash_step=None):
+        data, seen = training.dataset(tmp_path / "part", batch_size=10), tf.Variable(tf.zeros([15, 10], tf.int64))
+        loop, numbers = training.Loop(seen, checkpoint_every=1), []
+        for _ in range(calls):
+            for features, _, _ in loop.batches(data, epochs):
+                if loop.step == crash_step:
+                    raise CrashError
+                seen[loop.step].assign(features["id"])
+                numbers.append(loop.epoch)
+        return seen.numpy().reshape(3, 50).tolist(), set(numbers)
+
+    write(tmp_path / "part", TABLE)
+    passes, numbers = train(1, 3)
+    assert len(set(map(tuple, passes))) == 3 and numbers == {0, 1, 2}
+    restart("other")
+    with pytest.raises(CrashError):
+        train(3, 1, 7)
+    restart("other")
+    assert train(3, 1) == (passes, {0})
+
+
+@pytest.mark.parametrize("way", ["fit", "fit with steps_per_epoch", "Loop"])
+def test_a_training_reads_the_next_pass_ahead_and_no_pass_after_its_last(keras3, tmp_path, monkeypatch, way):
+    from airflow_tony.training._data.shuffle import _Shuffle
+
+    begun, plain, seen = [], _Shuffle.__init__, []
+    monkeypatch.setattr(_Shuffle, "__init__", lambda *a: begun.append(a[1].pass_.number) or plain(*a))
+    write(tmp_path / "part", TABLE)
+    data = training.dataset(tmp_path / "part", "y", 25, columns=["a", "b"])
+    if way == "Loop":
+        seen += [list(begun) for _ in training.Loop(small_model(keras3)).batches(data, 3)]
+    else:
+        watch = keras3.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: seen.append(list(begun)))
+        steps = {"epochs": 3} if way == "fit" else {"epochs": 2, "steps_per_epoch": 3}
+        training.fit(small_model(keras3), data, callbacks=[watch], **steps)
+    assert seen == [[0, 1]] * 2 + [[0, 1, 2]] * 4
+
+
 def test_a_checkpoint_of_format_1_resumes(keras3, tmp_path, capsys):
     shutil.copytree(CHECKOUT / "tests/data/fit-format-1", tmp_path / "checkpoints")
     resumed, unbroken = networks.plain(keras3), networks.plain(keras3)

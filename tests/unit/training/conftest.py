@@ -7,4 +7,4 @@ from airflow_tony.training._data import order as ordering
 def as_if_large(monkeypatch):
     monkeypatch.setattr(ordering, "_SMALL_ROWS", 0)
     monkeypatch.setattr(ordering, "_FEW_NUMBERS", 64)
-    monkeypatch.setattr("airflow_tony.training._data.spill.MEMORY_BYTES", 2000)
+    monkeypatch.setattr("airflow_tony.training._data.shuffle._MEMORY_BYTES", 2000)
