@@ -12,7 +12,7 @@ _GROUPS = {
     "recovery": ["recovery"],
     "elastic": ["elastic"],
     "ray": ["ray_train"],
-    "input": ["streaming", "planning", "checkpointing"],
+    "input": ["streaming", "network_input", "planning", "checkpointing"],
     "feed": ["feeding", "following"],
     "tuning": ["tuning"],
     "pages": ["pages"],

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ from benchmarks.report import Report
 
 _FILES, _FILE_ROWS = 8, int(os.environ.get("FILE_ROWS", 250_000))
 _ROWS = _FILES * _FILE_ROWS
-_COLUMNS = [f"column_{number}" for number in range(40)]
+COLUMNS = [f"column_{number}" for number in range(40)]
 _BATCH_SIZE, _CHUNK_STEPS = 1024, 64
 _ROUNDS = int(os.environ.get("ROUNDS", 7))
 
@@ -52,7 +52,7 @@ def write(folder: Path, target: Location) -> None:
     for name in ("parquet", "orc"):
         (folder / name).mkdir()
     for number in range(_FILES):
-        table = pa.table({name: random.random(_FILE_ROWS, "float32") for name in _COLUMNS})
+        table = pa.table({name: random.random(_FILE_ROWS, "float32") for name in COLUMNS})
         names = f"parquet/part-{number}.parquet", f"orc/part-{number}.orc"
         pq.write_table(table, folder / names[0], use_dictionary=False, write_page_checksum=True)
         orc.write_table(table, folder / names[1], compression="snappy")
@@ -66,7 +66,7 @@ def write(folder: Path, target: Location) -> None:
             for _ in range(_FILE_ROWS // 1000):
                 writer.write(record)
     with (folder / "avro").open("wb") as file:
-        schema = {"type": "record", "name": "row", "fields": [{"name": name, "type": "float"} for name in _COLUMNS]}
+        schema = {"type": "record", "name": "row", "fields": [{"name": name, "type": "float"} for name in COLUMNS]}
         fastavro.writer(file, schema, rows * (_FILE_ROWS // 4000))
 
 
@@ -86,7 +86,7 @@ def drained(dataset: Any) -> Callable[[], int]:
     """Within a graph, as a training step takes its batches."""
 
     def add(rows: Any, features: Any) -> Any:
-        return rows + tf.size((features[0] if isinstance(features, tuple) else features)[_COLUMNS[0]])
+        return rows + tf.size((features[0] if isinstance(features, tuple) else features)[COLUMNS[0]])
 
     options = tf.data.Options()
     options.autotune.enabled = False  # its thread can sleep on after the last batch, for as long again as the pass took
@@ -114,9 +114,9 @@ def readers(folder: Path, on_hdfs: Location, backends: Backends) -> dict[str, Ca
     def ours(source: object, *, shuffle: bool = True) -> Callable[[], int]:
         return drained(training.dataset(str(source), batch_size=_BATCH_SIZE, shuffle=shuffle))
 
-    features = dict.fromkeys(_COLUMNS, tf.io.FixedLenFeature([], tf.float32))
+    features = dict.fromkeys(COLUMNS, tf.io.FixedLenFeature([], tf.float32))
     records = tf.data.TFRecordDataset(str(folder / "records")).batch(_BATCH_SIZE)
-    chunk = tf.data.Dataset.from_tensors({name: tf.random.uniform([_CHUNK_STEPS, _BATCH_SIZE]) for name in _COLUMNS})
+    chunk = tf.data.Dataset.from_tensors({name: tf.random.uniform([_CHUNK_STEPS, _BATCH_SIZE]) for name in COLUMNS})
     return {
         _PARQUET: ours(folder / "parquet"),
         _TABLE: drained(as_table(folder / "parquet", backends)),
@@ -136,7 +136,7 @@ def readers(folder: Path, on_hdfs: Location, backends: Backends) -> dict[str, Ca
     }
 
 
-def measure(report: Report, readers: dict[str, Callable[[], int]]) -> dict[str, float]:
+def measure(report: Report, readers: dict[str, Callable[[], int]], with_cpu: Iterable[str] = ()) -> dict[str, float]:
     """They take turns, and the first round does not count."""
     speeds: dict[str, list[float]] = {name: [] for name in readers}
     costs: dict[str, list[float]] = {name: [] for name in readers}
@@ -146,7 +146,7 @@ def measure(report: Report, readers: dict[str, Callable[[], int]]) -> dict[str, 
             millions = read() / 1e6
             speeds[name].append(millions / (time.perf_counter() - began))
             costs[name].append((time.process_time() - spent) / millions)
-    for name in (_PARQUET, _TABLE, _ORC, _PYARROW, _CHECKED, _BATCHING):
+    for name in with_cpu:
         report.show(f"CPU of {name}", costs[name][1:], "s for a million rows")
     return {name: report.show(name, each[1:], "million rows/s") for name, each in speeds.items()}
 
@@ -167,7 +167,8 @@ def main() -> None:
         with sandbox_client(nodes=1):
             folder, backends = Path(scratch), Backends(Settings())
             write(folder, on_hdfs := backends.file_systems.locate("hdfs:///benchmark/rows"))
-            speed = measure(report, readers(folder, on_hdfs, backends))
+            with_cpu = _PARQUET, _TABLE, _ORC, _PYARROW, _CHECKED, _BATCHING
+            speed = measure(report, readers(folder, on_hdfs, backends), with_cpu)
         if python := os.environ.get("RAY_PYTHON"):
             beside_ray(report, python, folder / "parquet", speed[_PARQUET])
     report.judge("a table, of the same files by path", speed[_TABLE] / speed[_PARQUET], least=0.9)
