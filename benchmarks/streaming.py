@@ -116,7 +116,8 @@ def readers(folder: Path, on_hdfs: Location, backends: Backends) -> dict[str, Ca
 
     features = dict.fromkeys(COLUMNS, tf.io.FixedLenFeature([], tf.float32))
     records = tf.data.TFRecordDataset(str(folder / "records")).batch(_BATCH_SIZE)
-    chunk = tf.data.Dataset.from_tensors({name: tf.random.uniform([_CHUNK_STEPS, _BATCH_SIZE]) for name in COLUMNS})
+    columns = {name: tf.random.uniform([_CHUNK_STEPS, _BATCH_SIZE]) for name in COLUMNS}
+    chunk = tf.data.Dataset.from_tensors(tf.data.Dataset.from_tensor_slices(columns))
     return {
         _PARQUET: ours(folder / "parquet"),
         _TABLE: drained(as_table(folder / "parquet", backends)),

@@ -115,17 +115,17 @@ class DatasetHandle:
 
 
 def _pipeline(key: str, source: Source, packing: Packing | None = None) -> "tf.data.Dataset":
-    def chunk(pass_: Any, step: Any) -> Any:
+    def chunk(pass_: Any, step: Any) -> "tf.data.Dataset":
         tensors = structured(source, _CHUNK([pass_, step], chunk_dtypes(source.schema)))
-        return packing.packed(*tensors) if packing else tensors
+        return tf.data.Dataset.from_tensor_slices(packing.packed(*tensors) if packing else tensors)
 
     def one_pass(_: Any) -> "tf.data.Dataset":
         pass_, steps = _BEGIN([tf.constant(key)], [tf.string, tf.int64])
         pass_.set_shape([])
-        batches = tf.data.Dataset.range(steps[0], steps[1], steps[2]).map(as_written(lambda step: chunk(pass_, step)))
+        chunks = tf.data.Dataset.range(steps[0], steps[1], steps[2]).map(as_written(lambda step: chunk(pass_, step)))
         # After the prefetch, so that a pass is over only when the script has had all of it.
         ending = tf.data.Dataset.range(1).filter(as_written(lambda _: tf.reshape(_FINISH([pass_], [tf.bool])[0], [])))
-        return batches.prefetch(1).concatenate(ending.map(as_written(lambda step: chunk(pass_, step))))
+        return chunks.prefetch(1).concatenate(ending.map(as_written(lambda step: chunk(pass_, step))))
 
     steps = -(-source.catalog.rows // source.options.batch_size)
     with tf.device("CPU"):

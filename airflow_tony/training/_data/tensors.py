@@ -31,8 +31,11 @@ def structured(source: "Source | LiveSource", chunk: Sequence[Any]) -> Any:
 
 
 def batches_of(chunks: "tf.data.Dataset") -> "tf.data.Dataset":
-    """Unlike those of `unbatch`, these share their chunk's memory."""
-    return chunks.flat_map(as_written(lambda *chunk: tf.data.Dataset.from_tensor_slices(chunk)))
+    """A chunk is a dataset of slices, which unlike those of `unbatch` are no copies.
+
+    So no function has an argument for each column either. tf.data optimizes every function anew for each pass.
+    """
+    return chunks.flat_map(as_written(lambda chunk: chunk))
 
 
 def finished(batches: "tf.data.Dataset") -> "tf.data.Dataset":

@@ -31,7 +31,7 @@ def live_dataset(options: Options, given: Mapping[str, Any]) -> "tf.data.Dataset
 
         def chunk(_: Any) -> Any:
             has_more, *values = _NEXT([key, cursor], [tf.bool, *chunk_dtypes(source.schema)])
-            return tf.reshape(has_more, []), structured(source, values)
+            return tf.reshape(has_more, []), tf.data.Dataset.from_tensor_slices(structured(source, values))
 
         chunks = tf.data.Dataset.range(2**62).map(as_written(chunk)).take_while(as_written(lambda more, _: more))
         return chunks.map(as_written(lambda _, each: each))
