@@ -25,6 +25,7 @@ FILTERS = [
     "region LIKE 'x_%=_' OR NOT (id BETWEEN 10 AND 80)",
     "id > 60 AND word != 'w1' AND price <= 10.13 AND ratio > 6.3",
     "at >= '2024-01-02 06:00:00' AND at < DATE '2024-01-04' AND word NOT IN ('w0', 'w2')",
+    "ds >= DATE '2024-01-02' AND ds < TIMESTAMP '2024-01-03 06:00:00'",
 ]
 cases = []
 
@@ -73,9 +74,14 @@ for name, stored in {"parquet": "STORED AS PARQUET", "orc": "STORED AS ORC", "av
 run(
     "ml.spark_parquet",
     "CREATE TABLE $T USING parquet PARTITIONED BY (day, n) AS SELECT *, DATE(ds) day FROM source WHERE n < 2",
-    "ALTER TABLE $T ADD COLUMNS (added INT DEFAULT 5)",
+    "ALTER TABLE $T ADD COLUMNS (added INT DEFAULT 5, long BIGINT DEFAULT -1, state STRING DEFAULT 'annulled', "
+    "rate DOUBLE DEFAULT 0.1, small FLOAT DEFAULT 0.1, cost DECIMAL(18, 18) DEFAULT 0.123456789012345678, "
+    "since TIMESTAMP DEFAULT '2024-01-02 03:04:05', until DATE DEFAULT '2024-01-02', is_new BOOLEAN DEFAULT true, "
+    "nothing STRING DEFAULT NULL)",
 )
 keep("ml.spark_parquet", [None, "day BETWEEN '2024-01-02' AND '2024-01-03' AND n = 1", "added = 5 AND id < 30"])
+keep("ml.spark_parquet", ["day >= '2024-01-02 06:00:00+00:00' AND day < '2024-01-04 06:00:00+00:00'"])
+keep("ml.spark_parquet", ["at < '2024-01-02T06:00:00+02:00' AND cost = 0.123456789012345678"])
 run("ml.spark_flat", "CREATE TABLE $T USING orc AS SELECT *, CAST(at AS TIMESTAMP_NTZ) local FROM source")
 keep("ml.spark_flat")
 run("", "CREATE VIEW ml.a_view AS SELECT * FROM ml.hive_orc", "CREATE TABLE ml.text (a INT) STORED AS TEXTFILE")

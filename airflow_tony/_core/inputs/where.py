@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from airflow_tony._backends.row_filter import JOINS, Filter, columns_of, matches, moment_of
+from airflow_tony._backends.row_filter import JOINS, Filter, columns_of, matches, moment_of, plain
 from airflow_tony._core.job.problems import unknown
 from airflow_tony._errors import UnusableInputError
 
@@ -36,9 +37,16 @@ def parse(text: str) -> Filter:
         raise UnusableInputError(f"where: {text!r:.300} is not valid SQL{at}. {_WHAT_WORKS}") from None
 
 
-def parse_value(text: str) -> Any:
-    """Raises InputError unless it is a literal."""
-    return parse(f"column = {text}")[2]
+def constant_text(sql: str) -> str | None:
+    """Of a column's default, which Spark stores with a cast to that column's type. None for NULL."""
+    try:
+        node = sqlglot.parse_one(sql, read="spark")
+    except sqlglot.errors.SqlglotError:
+        raise UnusableInputError(f"{sql!r:.300} is not valid SQL.") from None
+    sign, node = ("-", node.this) if isinstance(node, exp.Neg) else ("", node)
+    while isinstance(node, exp.Cast):
+        node = node.this
+    return None if isinstance(node, exp.Null) else sign + str(plain(_value(node, node)))
 
 
 def for_schema(tree: Filter | None, schema: pa.Schema) -> Filter | None:
@@ -93,7 +101,7 @@ def exact_values(test: Filter, type_: pa.DataType) -> list[Any] | None:
     if "like" in operator:
         return None
     if pa.types.is_date(type_) or pa.types.is_timestamp(type_):
-        moments = [moment_of(value) for value in values]
+        moments = [moment_of(value, type_) for value in values]
         if pa.types.is_timestamp(type_):
             return moments if type_.unit == "us" else None
         return [each.date() for each in moments] if all(each.time() == each.min.time() for each in moments) else None
@@ -154,16 +162,18 @@ def _column(node: Any) -> str:
 def _value(node: Any, test: Any) -> Any:
     node = node.unnest()
     if isinstance(node, exp.Cast) and node.this.is_string:  # DATE '2024-01-31'
-        has_no_time = node.to.is_type("date") and re.fullmatch(r"\d{4}-\d\d-\d\d", node.this.this)
-        node = node.this if has_no_time or node.to.this.name.startswith("TIMESTAMP") else node
+        for name in ("date", "timestamp"):
+            if re.fullmatch(f"{name}(_?[nl]?tz)?", node.to.this.name.lower()):
+                return {name: node.this.this}
     if isinstance(node, exp.Boolean) or node.is_string:
         return node.this
-    sign, number = (-1, node.this) if isinstance(node, exp.Neg) else (1, node)
+    sign, number = ("-", node.this) if isinstance(node, exp.Neg) else ("", node)
     if isinstance(number, exp.Literal) and re.fullmatch(r"\d*\.?\d*([eE][-+]?\d+)?", number.this) and number.is_number:
-        if number.this.isdigit() and len(number.this) < 20 and int(number.this) < 2**63:
-            return sign * int(number.this)
-        if math.isfinite(float(number.this)):
-            return sign * float(number.this)
+        text = sign + number.this
+        if number.this.isdigit() and len(number.this) < 20 and -(2**63) <= int(text) < 2**63:
+            return int(text)
+        if math.isfinite(nearest := float(text)):  # without an exponent it is exact, and may have more digits than that
+            return nearest if "e" in text.lower() or Decimal(str(nearest)) == Decimal(text) else {"decimal": text}
     raise _unsupported(test)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_tony._backends.row_filter import JOINS, Filter
+from airflow_tony._backends.row_filter import JOINS, Filter, plain
 from airflow_tony._core.inputs.where import holds, only
 
 _FIRST, _LAST = date(1970, 1, 1), date(2100, 1, 1)
@@ -57,7 +57,7 @@ def _calendars(tree: Filter, partitions: Mapping[str, Sequence[Any]]) -> Iterato
         values = set(partitions[name]) - {None}
         if values and all(isinstance(each, datetime) for each in values):
             # A day counts if its noon does, so that `<= midnight` does not ask for the day that begins then.
-            noons = [datetime.combine(day, time(12)) for day in _days()]
+            noons = [datetime.combine(day, time(12), timezone.utc) for day in _days()]
             yield pa.table({name: noons}), {each.date() for each in values}
         elif values and all(isinstance(each, date) for each in values):
             yield pa.table({name: _days()}), values
@@ -77,7 +77,9 @@ def _spelling(values: set[Any]) -> str | None:
 
 
 def _values_in(tree: Filter) -> list[Any]:
-    return [value for each in tree[1:] for value in _values_in(each)] if tree[0] in JOINS else tree[2:]
+    return (
+        [value for each in tree[1:] for value in _values_in(each)] if tree[0] in JOINS else list(map(plain, tree[2:]))
+    )
 
 
 @cache

@@ -61,6 +61,22 @@ def test_statistics_leave_files_out_without_making_their_day_a_gap(delta, reader
         assert (len(plan.files), [row["id"] for row in reader.rows_of(plan)]) == (1, [41, 42, 43])
 
 
+def test_a_delta_table_s_timestamp_stays_an_instant_and_its_timestamp_ntz_a_time_of_day(tmp_path, reader):
+    local = datetime(2024, 1, 1, 23)
+    rows = pa.table({"id": [1], "at": [local.replace(tzinfo=timezone.utc)], "local": [local], "ds": ["2024-01-01"]})
+    table = write_delta(tmp_path, rows)
+    assert reader.rows(table=table, where="at > '2024-01-02T00:00:00+02:00'") == rows.to_pylist()
+
+
+def test_an_iceberg_partition_of_doubles_keeps_all_their_digits(tmp_path, reader):
+    rows = pa.table({"id": [1, 2], "ds": [0.1, 0.2]})
+    table = iceberg_table(tmp_path, rows)
+    assert reader.rows(table=table.metadata_location, where="ds = 0.1") == [{"id": 1, "ds": 0.1}]
+    table.add_files([str(write(tmp_path / "imported.parquet", pa.table({"id": [3], "ds": [0.3]})))])
+    with pytest.raises(UnusableInputError, match="has imported files and is partitioned by ds, which is double"):
+        reader.plan(table=table.metadata_location)
+
+
 def test_a_backfill_gets_a_delta_table_as_of_its_date_until_that_has_expired(delta, reader):
     from deltalake import DeltaTable
 

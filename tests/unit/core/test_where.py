@@ -12,7 +12,7 @@ import pytest
 from airflow_tony import InputError, Job
 from airflow_tony._backends.row_filter import matches
 from airflow_tony._backends.storage.local import LocalStore
-from airflow_tony._core.inputs.where import for_schema, parse
+from airflow_tony._core.inputs.where import constant_text, for_schema, parse
 from airflow_tony._core.inputs.window import missing_days, name_days
 from airflow_tony._errors import NotYetError, UnusableInputError
 from tests.support.catalogs import WINDOW, Reader, days, ids_of
@@ -50,7 +50,19 @@ def test_a_filter_keeps_the_rows_that_a_database_keeps():
     ("where", "expected"),
     [
         ("day = DATE '2024-01-02'", [1]),
-        ("day < '2024-01-02 06:00:00'", [0, 1]),
+        ("day < '2024-01-02 06:00:00'", [0]),
+        ("day >= '2024-01-02 06:00:00+00:00'", [1]),
+        ("day = '2024-01-01T23:00:00-01:00'", [0]),
+        ("day < TIMESTAMP '2024-01-02 06:00:00'", [0, 1]),
+        ("at >= CAST('2024-01-02 06:00:00' AS DATE)", [1]),
+        ("text <= DATE '2024-01-01'", [0]),
+        ("text = TIMESTAMP '2024-01-02 00:00:00'", [1]),
+        ("large = 12345678901234567890123", [1]),
+        ("large > 12345678901234567890122.5", [1]),
+        ("long = -9223372036854775808", [0]),
+        ("long = 9007199254740993.0", [1]),
+        ("x != 'NaN'", [0]),
+        ("x >= 'NaN'", [1]),
         ("at >= '2024-01-02'", [1]),
         ("at < TIMESTAMP '2024-01-02T03:00:00+02:00'", [0]),
         ("price = 0.1", [0]),
@@ -68,6 +80,9 @@ def test_a_value_is_compared_in_the_type_of_its_column(where, expected):
         "day": [date(2024, 1, 1), date(2024, 1, 2)],
         "at": pa.array([datetime(2024, 1, 1, 23), datetime(2024, 1, 2, 2)], pa.timestamp("ns", "UTC")),
         "price": [Decimal("0.10"), Decimal("0.11")],
+        "large": [Decimal(12345678901234567890122), Decimal(12345678901234567890123)],
+        "long": [-(2**63), 2**53 + 1],
+        "text": ["2024-01-01 23:00:00", "2024-01-02"],
         "flag": [True, False],
         "the hour": ["05", "12"],
         "x": [1.0, float("nan")],
@@ -99,6 +114,39 @@ def test_a_bad_filter_is_refused_with_its_cause(where, message):
         kept(where, days(1))
 
 
+@pytest.mark.parametrize(
+    ("where", "value", "message"),
+    [
+        ("x >= DATE '2024-01-02'", "20240101", "cannot be compared with DATE '2024-01-02'"),
+        (
+            "x < '2024-01-02T00:00:00+02:00'",
+            datetime(2024, 1, 1, 23),
+            "has no time zone, so write the time without one",
+        ),
+    ],
+)
+def test_a_comparison_that_has_no_one_meaning_is_refused(where, value, message):
+    with pytest.raises(ValueError, match=message):
+        kept(where, pa.table({"id": [0], "x": [value]}))
+
+
+@pytest.mark.parametrize(
+    ("sql", "text"),
+    {
+        "0L": "0",
+        "-5L": "-5",
+        "1.5D": "1.5",
+        "CAST(7 AS BIGINT)": "7",
+        "0.1234567890123456789BD": "0.1234567890123456789",
+        "'annulled'": "annulled",
+        "DATE '2024-01-02'": "2024-01-02",
+        "CAST(NULL AS STRING)": None,
+    }.items(),
+)
+def test_a_column_s_default_is_read_as_spark_spells_it(sql, text):
+    assert constant_text(sql) == text
+
+
 TEXTS = {"ds": ["2024-01-02", "2024-01-05"]}
 
 
@@ -106,6 +154,9 @@ TEXTS = {"ds": ["2024-01-02", "2024-01-05"]}
     ("where", "partitions", "expected"),
     [
         ("ds >= '2024-01-01' and ds < '2024-01-07'", TEXTS, "2024-01-01, 2024-01-03 to 2024-01-04, 2024-01-06"),
+        ("ds between DATE '2024-01-02' and DATE '2024-01-05'", TEXTS, "2024-01-03 to 2024-01-04"),
+        ("at >= '2024-01-01T20:00:00-08:00'", {"at": [datetime(2024, 1, 3)]}, "2024-01-02"),
+        ("ds = DATE '2024-01-02'", {"ds": []}, "2024-01-02"),
         ("ds >= '2024-01-01'", TEXTS, "2024-01-01, 2024-01-03 to 2024-01-04"),
         ("ds <= '2024-01-06' and ds != '2024-01-03'", TEXTS, "2024-01-04, 2024-01-06"),
         ("ds in ('2024-01-02', '2024-01-05', '2024-03-01')", TEXTS, "2024-03-01"),

@@ -23,7 +23,7 @@ from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._backends.storage.local import LocalStore
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.inputs.catalogs.snapshot import Snapshot, check_count, expired, packed, refusal, texts_of
-from airflow_tony._core.inputs.catalogs.spark_types import arrow_type
+from airflow_tony._core.inputs.catalogs.spark_types import arrow_schema
 from airflow_tony._core.inputs.unchanged import PARALLEL_LISTINGS
 from airflow_tony._core.inputs.where import exact_values, for_schema, holds, parse, parts_of
 from airflow_tony._core.job.model import Input
@@ -100,7 +100,7 @@ def _copy(sources: dict[Path, Location]) -> None:
 
 def _snapshot(given: Input, table: Any, location: Location, file_systems: FileSystems, committed_ms: int) -> Snapshot:
     fields, metadata = json.loads(table.schema().to_json())["fields"], table.metadata()
-    schema = pa.schema([(field["name"], arrow_type(field["type"])) for field in fields])
+    schema = arrow_schema(fields, metadata.partition_columns)
     tree = for_schema(parse(given.where) if given.where else None, schema)
     mapping = metadata.configuration.get("delta.columnMapping.mode", "none")
     columns = [

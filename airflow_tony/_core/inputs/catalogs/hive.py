@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
@@ -13,13 +14,13 @@ from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.inputs.catalogs.metastore import Metastore
 from airflow_tony._core.inputs.catalogs.snapshot import Snapshot, check_count, refusal, texts_of
-from airflow_tony._core.inputs.catalogs.spark_types import arrow_type
+from airflow_tony._core.inputs.catalogs.spark_types import arrow_schema
 from airflow_tony._core.inputs.completeness import check_not_committing
 from airflow_tony._core.inputs.listing import BEING_COPIED, is_visible
 from airflow_tony._core.inputs.partition_folders import NULL, has_rows, values_in
 from airflow_tony._core.inputs.tables import kind_by_names
 from airflow_tony._core.inputs.unchanged import PARALLEL_LISTINGS
-from airflow_tony._core.inputs.where import for_schema, holds, parse, parse_value
+from airflow_tony._core.inputs.where import constant_text, for_schema, holds, parse
 from airflow_tony._core.job.model import Input
 from airflow_tony._core.run_store.plan import InputFile, TableColumn
 from airflow_tony._errors import InputError, UnusableInputError
@@ -140,18 +141,22 @@ def columns_of(
             alike = [sparks.get(each["name"].lower(), each) for each in fields]
             fields = [{**spark, "type": hive["type"]} for spark, hive in zip(alike, fields, strict=True)]
     in_avro = {each["name"].lower(): each for each in json.loads(avro)["fields"]} if avro else {}
+    is_orc = format_of(name, table, table.sd) == "orc"
+    schema = arrow_schema(fields, [each["name"] for each in fields[0 if is_orc else len(fields) - len(keys) :]])
     columns = []
-    for field in fields:
+    for field, type_ in zip(fields, schema.types, strict=True):
         extra = in_avro.get(field["name"].lower(), {})
         default = extra.get("default")
-        if (sql := field.get("metadata", {}).get("EXISTS_DEFAULT")) and "NULL" not in sql.upper().split()[0]:
+        if sql := field.get("metadata", {}).get("EXISTS_DEFAULT"):
             try:
-                default = parse_value(sql)
+                default = constant_text(sql)
             except InputError:
                 raise refusal(name, f"gives its column {field['name']} the default {sql}") from None
         text = str(default) if isinstance(default, str | int | float) else None
+        if text and getattr(type_, "tz", None) and not re.search(r":.*[-+Z]", text):
+            text += "Z"
         columns.append(TableColumn(field["name"], [field["name"], *extra.get("aliases", [])], default=text))
-    return pa.schema([(field["name"], arrow_type(field["type"])) for field in fields]), columns
+    return schema, columns
 
 
 def _typed(name: str, rows: list[list[str | None]], keys: pa.Schema) -> pa.Table:

@@ -41,6 +41,8 @@ _TESTS = {
     "is not null": "NotNull",
 }
 _MICROSECONDS_A_DAY = 86_400_000_000
+# Partition values of these types are not taken from the manifests. pyiceberg rounds a double there to a float.
+_READ_FROM_FILES = "binary|uuid|double"
 _EPOCH = date(1970, 1, 1)
 
 
@@ -109,6 +111,9 @@ def read(given: Input, metadata: Any, file_systems: FileSystems) -> Snapshot:
         tree = for_schema(parse(given.where) if given.where else None, schema)
         sources = {field.source_id for spec in metadata.partition_specs for field in spec.fields}
         partitioned = {field.name for field in metadata.schema().fields if field.field_id in sources}
+        for column in partitioned if metadata.name_mapping() else ():  # such files may lack their partition's columns
+            if re.search(_READ_FROM_FILES, type_ := str(schema.field(column).type)):
+                raise refusal(name, f"has imported files and is partitioned by {column}, which is {type_}")
 
         def scan(wanted: Filter | None) -> list[Any]:
             expression = _expression(wanted, schema)
@@ -196,7 +201,7 @@ def _with_partitions(tasks: list[Any], metadata: Any, schema: pa.Schema, tree: F
         columns = {}
         for place, field in enumerate(metadata.specs()[spec_id].fields):
             type_ = schema.field(names[field.source_id]).type if field.source_id in names else pa.binary()
-            if str(field.transform) == "identity" and not re.search("binary|uuid", str(type_)):
+            if str(field.transform) == "identity" and not re.search(_READ_FROM_FILES, str(type_)):
                 columns[names[field.source_id]] = pa.array([task.file.partition[place] for task in group], type_)
         if not columns:
             found += [(task, {}, {}) for task in group]

@@ -1,6 +1,6 @@
 """Arrow's types for those of Hive, and for a schema in Spark's JSON, which Delta uses too."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -18,8 +18,15 @@ _SIMPLE = {
     "BINARY": pa.binary(),
     "DATE": pa.date32(),
     **dict.fromkeys(("TEXT", "CHAR", "VARCHAR"), pa.string()),
-    **dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMPLTZ", "TIMESTAMPNTZ"), pa.timestamp("us")),
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMPLTZ"), pa.timestamp("us", "UTC")),
+    "TIMESTAMPNTZ": pa.timestamp("us"),
 }
+
+
+def arrow_schema(fields: Sequence[Mapping[str, Any]], without_zone: Collection[str]) -> pa.Schema:
+    """Spark's timestamp is an instant, except in the columns that store it as a time of day: ORC's and partitions'."""
+    types = {field["name"]: arrow_type(field["type"]) for field in fields}
+    return pa.schema(types | {name: pa.timestamp("us") for name in without_zone if pa.types.is_timestamp(types[name])})
 
 
 def arrow_type(given: str | Mapping[str, Any]) -> pa.DataType:
