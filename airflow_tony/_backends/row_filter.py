@@ -5,7 +5,7 @@ has moved each NOT into the operators, so a test that SQL calls unknown can simp
 A value of a type that JSON lacks is its text under the type's name: `{"date" | "timestamp" | "decimal": text}`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, time, timezone
 from decimal import Decimal
 from functools import reduce
@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 Filter = list[Any]
 JOINS = ("and", "or")
+CHAR_LENGTH = b"char_length"  # in the metadata of a field
 _COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 
@@ -26,6 +27,24 @@ class _ZoneError(ValueError):
 
 def columns_of(tree: Filter) -> list[str]:
     return list(dict.fromkeys(n for each in tree[1:] for n in columns_of(each))) if tree[0] in JOINS else [tree[1]]
+
+
+def spelled_as(tree: Filter, names: Collection[str]) -> Filter:
+    """Spark and Hive ignore the case of a column's name."""
+    if tree[0] in JOINS:
+        return [tree[0], *(spelled_as(each, names) for each in tree[1:])]
+    alike = (name for name in names if name.lower() == tree[1].lower())
+    return [tree[0], tree[1] if tree[1] in names else next(alike, tree[1]), *tree[2:]]
+
+
+def char_length(field: pa.Field) -> int:
+    """Of a table's CHAR column, and else 0."""
+    return int((field.metadata or {}).get(CHAR_LENGTH, 0))
+
+
+def padded(values: pa.Array, field: pa.Field) -> pa.Array:
+    """As Spark reads a CHAR column, whether or not its writer has padded it."""
+    return pc.utf8_rpad(values, length) if (length := char_length(field)) else values
 
 
 def matches(tree: Filter, columns: "Mapping[str, pa.Array] | pa.Table") -> pa.Array:
@@ -44,8 +63,12 @@ def matches(tree: Filter, columns: "Mapping[str, pa.Array] | pa.Table") -> pa.Ar
         return _test(operator, column, values).fill_null(False)
     except (ValueError, TypeError, ArithmeticError, pa.ArrowException) as error:
         shown = ", ".join(f"{_type_of(each).upper()} {plain(each)!r}".lstrip() for each in values[:5])
-        advice = ". The column has no time zone, so write the time without one" if isinstance(error, _ZoneError) else ""
-        raise ValueError(f"the column {name} is {column.type}, and cannot be compared with {shown}{advice}") from None
+        type_, advice = str(column.type).replace("32[day]", ""), ""
+        if isinstance(error, _ZoneError):
+            advice = ". The column has no time zone, so write the time without one"
+        elif pa.types.is_temporal(column.type):
+            advice = ". Write a date as '2024-01-31', and a time as '2024-01-31 06:00:00'"
+        raise ValueError(f"the column {name} is {type_}, and cannot be compared with {shown}{advice}") from None
 
 
 def plain(value: Any) -> Any:
@@ -94,7 +117,7 @@ def _comparable(column: pa.Array, values: list[Any]) -> tuple[pa.Array, pa.Array
     if types.is_floating(type_):
         floats = [float(plain(value)) + 0.0 for value in values]  # no -0.0
         return pc.add(column.cast(pa.float64()), 0.0), pa.array(floats)
-    if types.is_integer(type_) and all(isinstance(value, int) for value in values):
+    if types.is_integer(type_) and type_ != pa.uint64() and all(isinstance(value, int) for value in values):
         return column.cast(pa.int64()), pa.array(values, pa.int64())
     if types.is_integer(type_) or types.is_decimal(type_):
         exact = pa.decimal256(76, 38)

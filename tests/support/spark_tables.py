@@ -84,6 +84,20 @@ keep("ml.spark_parquet", ["day >= '2024-01-02 06:00:00+00:00' AND day < '2024-01
 keep("ml.spark_parquet", ["at < '2024-01-02T06:00:00+02:00' AND cost = 0.123456789012345678"])
 run("ml.spark_flat", "CREATE TABLE $T USING orc AS SELECT *, CAST(at AS TIMESTAMP_NTZ) local FROM source")
 keep("ml.spark_flat")
+for name, stored in {"orc": "STORED AS ORC", "avro": "STORED AS AVRO", "delta": "USING delta"}.items():
+    run(
+        table := f"ml.chars_{name}",
+        f"CREATE TABLE $T (id INT, code CHAR(5), since DATE, land CHAR(3)) {stored} PARTITIONED BY (land)",
+        "INSERT INTO $T VALUES (1, 'ab', DATE '0001-01-01', 'NL'), (2, 'abcde', DATE '1500-03-01', 'USA')",
+    )
+    keep(table, [None, "code = 'ab'", "code > 'ab'", "code LIKE 'ab_%'", "land != 'NL'", "since = '0001-01-01'"])
+run(
+    "ml.spark_2",
+    "SET spark.sql.parquet.datetimeRebaseModeInWrite=LEGACY",
+    "CREATE TABLE $T USING parquet AS SELECT id, DATE_ADD('0001-01-01', INT(id * 9000)) since FROM source",
+    "RESET spark.sql.parquet.datetimeRebaseModeInWrite",
+)
+keep("ml.spark_2", [None])
 run("", "CREATE VIEW ml.a_view AS SELECT * FROM ml.hive_orc", "CREATE TABLE ml.text (a INT) STORED AS TEXTFILE")
 
 CHANGES = [

@@ -115,7 +115,9 @@ def threads_ending():
     """Afterwards, waits for the threads that were started meanwhile."""
     before = set(threading.enumerate())
     yield
-    eventually(lambda: all(each in before or each.daemon for each in threading.enumerate()), 60)
+    eventually(
+        lambda: all(each in before or (each.daemon and each.name != "shuffle") for each in threading.enumerate()), 60
+    )
 
 
 def read_batches(source, order, number=0, share=0, shares=1, step=0):

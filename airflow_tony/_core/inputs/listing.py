@@ -16,7 +16,7 @@ from airflow_tony._core.inputs.file_formats import check_streamable
 from airflow_tony._core.inputs.listing_cache import ListingCache
 from airflow_tony._core.inputs.tables import LOGS, table_above, table_among, table_at
 from airflow_tony._core.run_store.plan import InputFile, InputMode, InputPlan, TablePlan
-from airflow_tony._errors import InputError
+from airflow_tony._errors import InputError, UnusableInputError
 
 MOST_FILES = 100_000
 _WILDCARD = re.compile(r"[*?\[{]")
@@ -44,7 +44,7 @@ class ReadableInput(Struct, frozen=True):
     ) -> "ReadableInput":
         if copies and (table := table_among(file.name for file in files)):
             root = "/".join(filter(None, [files[0].uri.removesuffix(files[0].name).rstrip("/"), table.root]))
-            raise InputError(table._replace(root=root).refusal(root))
+            raise UnusableInputError(table._replace(root=root).refusal(root))
         folders = {copies} if copies else {file.uri.rpartition("/")[0] + "/" for file in files}
         stores = {store.prefix: store for store in (file_systems.locate(folder).store for folder in folders)}
         return cls(files, copies, advice, {prefix: store.describe() for prefix, store in stores.items()})
@@ -127,7 +127,7 @@ class _Listing:
         table = next(filter(None, (table_above(each, self.cache) for each in outer)), None)
         inner = next(filter(None, (table_at(each, self.cache) for each in self._whole)), None)
         if table := table or (None if self._is_copied else inner):
-            raise InputError(table.refusal(str(self.location)))
+            raise UnusableInputError(table.refusal(str(self.location)))
         self.holds_tables = inner is not None
 
     def _glob(self) -> None:

@@ -1,6 +1,7 @@
 """Applies `where` to a path: it chooses among `key=value` folders, and the rest is left for the rows."""
 
 import io
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import orc
 
-from airflow_tony._backends.row_filter import Filter
+from airflow_tony._backends.row_filter import Filter, spelled_as
 from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.inputs.unchanged import PARALLEL_LISTINGS
-from airflow_tony._core.inputs.where import for_schema, holds, left_for_rows, spelled_as
+from airflow_tony._core.inputs.where import for_schema, holds, left_for_rows
 from airflow_tony._core.run_store.plan import InputFile
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -75,13 +76,31 @@ class PartitionFolders:
             return None
         types = dict(self._types)
         for location, size in samples:
-            if not (read := {b"PAR": pq.read_schema, b"ORC": lambda f: orc.ORCFile(f).schema}.get(location.read(0, 3))):
+            if not (read := _SCHEMA_READERS.get(location.read(0, 3))):
                 return tree
             try:
                 types |= {field.name: field.type for field in read(SeekableFile(location, size))}
-            except (pa.ArrowException, OSError):  # the task that reads it says what is wrong with it
+            except (
+                pa.ArrowException,
+                OSError,
+                ValueError,
+                EOFError,
+            ):  # the task that reads it says what is wrong with it
                 return tree
         return for_schema(tree, pa.schema(types))
+
+
+def _avro_columns(file: "SeekableFile") -> pa.Schema:
+    """Only their names. The task that reads the rows checks a filter's values."""
+    import fastavro  # only now, since the extras for tables do without it
+
+    schema = json.loads(fastavro.reader(io.BufferedReader(file)).metadata["avro.schema"])
+    if "fields" not in schema:
+        raise ValueError("its rows are no records")
+    return pa.schema((field["name"], pa.null()) for field in schema["fields"])
+
+
+_SCHEMA_READERS = {b"PAR": pq.read_schema, b"ORC": lambda file: orc.ORCFile(file).schema, b"Obj": _avro_columns}
 
 
 def _typed(texts: list[str | None]) -> pa.Array:

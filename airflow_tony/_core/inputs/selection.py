@@ -36,7 +36,8 @@ def select(given: Input, services: Services, secret: Callable[[str], str], say: 
     partitions = folders.partitions(files, services.file_systems)
     _check_window(given, listed.uri, folders.tree, partitions, bool(files), say)
     ends = [(services.file_systems.locate(file.uri), file.size) for file in (files[0], files[-1])]
-    row_filter = folders.row_filter(list(partitions), ends)
+    with needing_extra("filters", "`where` on Avro files"):
+        row_filter = folders.row_filter(list(partitions), ends)
     if row_filter and given.mode != "stream":
         raise UnusableInputError(
             f"where: with mode: {given.mode} whole files are copied, so it can only name the keys of key=value "

@@ -10,10 +10,20 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from airflow_tony._backends.row_filter import JOINS, Filter, columns_of, matches, moment_of, plain
+from airflow_tony._backends.row_filter import (
+    JOINS,
+    Filter,
+    char_length,
+    columns_of,
+    matches,
+    moment_of,
+    plain,
+    spelled_as,
+)
 from airflow_tony._core.job.problems import unknown
 from airflow_tony._errors import UnusableInputError
 
+COLLATION = b"collation"  # in the metadata of a field
 _OPERATORS = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _OPPOSITES = {"=": "!=", "<": ">=", ">": "<=", "in": "not in", "like": "not like", "is null": "is not null"}
 _OPPOSITES |= {"and": "or"}
@@ -32,6 +42,8 @@ def parse(text: str) -> Filter:
         if len(statements) != 1 or not statements[0]:
             raise UnusableInputError(f"where: must be one condition. {_WHAT_WORKS}")
         return _condition(statements[0], 0)
+    except _UnsupportedError as error:
+        raise UnusableInputError(f"where: cannot use {error} in {text!r:.300}. {error.advice}") from None
     except (sqlglot.errors.SqlglotError, RecursionError) as error:
         at = next((f" at {each['highlight']!r:.100}" for each in getattr(error, "errors", [])), "")
         raise UnusableInputError(f"where: {text!r:.300} is not valid SQL{at}. {_WHAT_WORKS}") from None
@@ -57,15 +69,23 @@ def for_schema(tree: Filter | None, schema: pa.Schema) -> Filter | None:
     if absent := next((name for name in columns_of(tree) if name not in schema.names), None):
         raise UnusableInputError(f"where: {absent} is an {unknown(absent, schema.names[:200], 'column')}")
     holds(tree, schema.empty_table())
-    return tree
+    return _for_text_columns(tree, schema)
 
 
-def spelled_as(tree: Filter, names: Collection[str]) -> Filter:
-    """Spark and Hive ignore the case of a column's name."""
+def _for_text_columns(tree: Filter, schema: pa.Schema) -> Filter:
+    """Beside a CHAR column, trailing spaces count only for LIKE."""
     if tree[0] in JOINS:
-        return [tree[0], *(spelled_as(each, names) for each in tree[1:])]
-    alike = (name for name in names if name.lower() == tree[1].lower())
-    return [tree[0], tree[1] if tree[1] in names else next(alike, tree[1]), *tree[2:]]
+        return [tree[0], *(_for_text_columns(each, schema) for each in tree[1:])]
+    operator, name, *values = tree
+    field = schema.field(name)
+    if values and (collation := (field.metadata or {}).get(COLLATION)):
+        raise UnusableInputError(
+            f"where: {name} has the collation {collation.decode()}, by which only Spark can compare it. "
+            "Have Spark filter the rows, or test another column."
+        )
+    if not char_length(field) or "like" in operator:
+        return tree
+    return [operator, name, *(v.rstrip(" ").ljust(char_length(field)) if isinstance(v, str) else v for v in values)]
 
 
 def holds(tree: Filter | None, rows: pa.Table) -> list[bool]:
@@ -146,7 +166,7 @@ def _tests(node: Any) -> Iterator[Filter]:
     elif isinstance(node, exp.Is) and isinstance(right, exp.Null):
         yield ["is null", _column(left)]
     else:
-        raise _unsupported(node)
+        raise _UnsupportedError(node)
 
 
 def _negated(tree: Filter) -> Filter:
@@ -155,7 +175,7 @@ def _negated(tree: Filter) -> Filter:
 
 def _column(node: Any) -> str:
     if not isinstance(node := node.unnest(), exp.Column) or node.table:
-        raise _unsupported(node)
+        raise _UnsupportedError(node)
     return str(node.name)
 
 
@@ -174,8 +194,14 @@ def _value(node: Any, test: Any) -> Any:
             return int(text)
         if math.isfinite(nearest := float(text)):  # without an exponent it is exact, and may have more digits than that
             return nearest if "e" in text.lower() or Decimal(str(nearest)) == Decimal(text) else {"decimal": text}
-    raise _unsupported(test)
+    raise _UnsupportedError(test)
 
 
-def _unsupported(node: Any) -> UnusableInputError:
-    return UnusableInputError(f"where: cannot use {node.sql('spark'):.200}. {_WHAT_WORKS}")
+class _UnsupportedError(UnusableInputError):
+    def __init__(self, node: Any) -> None:
+        super().__init__(f"{node.sql('spark'):.200}")
+        self.advice = _WHAT_WORKS
+        if node.find(exp.Null):
+            self.advice = "No value equals NULL or differs from it. Test for it with IS NULL or IS NOT NULL."
+        elif (joined := node.find(exp.Concat)) and all(each.is_string for each in joined.expressions):
+            self.advice = "Write text as one value, with \\' for a quote within it."

@@ -18,6 +18,7 @@ _FIRST, _LAST = date(1970, 1, 1), date(2100, 1, 1)
 _SPELLINGS = {r"\d{4}-\d\d-\d\d": "%Y-%m-%d", r"(19|20)\d{6}": "%Y%m%d", r"\d{4}/\d\d/\d\d": "%Y/%m/%d"}
 _PARTS_OF_A_DAY = (("year", "month", "day"), ("y", "m", "d"), ("yyyy", "mm", "dd"))
 _MOST_NAMED = 10
+_END_DAYS = 4 * 366  # so many, at each end of the calendar, have every day of a year
 
 
 def missing_days(tree: Filter | None, partitions: Mapping[str, Sequence[Any]]) -> list[date]:
@@ -28,12 +29,24 @@ def missing_days(tree: Filter | None, partitions: Mapping[str, Sequence[Any]]) -
     missing: set[date] = set()
     for calendar, present in _calendars(tree, partitions) if tree else ():
         wanted = holds(tree, calendar)
-        if wanted[0] and wanted[-1]:
+        has_no_start, has_no_end = (
+            any(wanted[:_END_DAYS]),
+            any(wanted[-_END_DAYS:]),
+        )  # as with LIKE '%-01', or month = 3
+        if has_no_start and has_no_end:
             continue
-        first = min(present, default=_LAST) if wanted[0] else _FIRST
-        last = max(present, default=_FIRST) if wanted[-1] else _LAST
+        first = min(present, default=_LAST) if has_no_start else _FIRST
+        last = max(present, default=_FIRST) if has_no_end else _LAST
         missing |= {day for day, yes in zip(_days(), wanted, strict=True) if yes and first <= day <= last} - present
     return sorted(missing)
+
+
+def days_between(first: Any, last: Any) -> list[Any] | None:
+    """Both included, and spelled as they are. None if they differ and are no days."""
+    if not (spelling := _spelling({first, last})):
+        return [first] if first == last else None
+    begin, end = (datetime.strptime(str(each), spelling) for each in (first, last))
+    return [type(first)(f"{begin + timedelta(n):{spelling}}") for n in range(min((end - begin).days + 1, len(_days())))]
 
 
 def name_days(days: Sequence[date]) -> str:

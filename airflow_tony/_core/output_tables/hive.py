@@ -6,6 +6,7 @@ from typing import Any
 
 from hive_metastore import ttypes
 
+from airflow_tony._backends.row_filter import char_length
 from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.inputs.catalogs import hive
@@ -31,6 +32,8 @@ class HiveWriter(TableWriter):
             raise cannot_write(name, "is clustered into buckets")
         self.schema, _ = hive.columns_of(name, table, found.metastore, file_systems)
         self.keys = self.schema.names[len(self.schema) - len(table.partitionKeys or []) :]
+        for key in (key for key in self.keys if char_length(self.schema.field(key))):  # Spark pads it, and Hive may not
+            raise cannot_write(name, f"is partitioned by the CHAR column {key}")
 
     def folder(self, partition: Partition) -> Location:
         if known := self._known(partition):

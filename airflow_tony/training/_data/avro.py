@@ -16,6 +16,7 @@ from ..._backends.formats import HEAD_BYTES
 from .._errors import DataError
 from .._executor import pulse
 from .avro_schema import AvroSchema
+from .calendars import calendar_of, with_gregorian_dates
 from .files import TRANSFER_BYTES, File
 from .formats import BLOCK_BYTES, ColumnFacts, FileMetadata, Format, Kinds, Part, joined_parts
 from .kinds import kind_of
@@ -46,7 +47,8 @@ class Avro(Format):
             name: kind_of(type_) if isinstance(type_, pa.DataType) else type_
             for name, type_ in header.schema.types.items()
         }
-        return FileMetadata(kinds, joined_parts(blocks, BLOCK_BYTES), None, ColumnFacts(field_ids=header.schema.ids))
+        facts = ColumnFacts(field_ids=header.schema.ids, calendar=header.calendar)
+        return FileMetadata(kinds, joined_parts(blocks, BLOCK_BYTES), None, facts)
 
     def read(self, file: File, metadata: FileMetadata, part: Part, kinds: Kinds, skip: int) -> Iterator[pa.Table]:
         if not kinds:
@@ -62,7 +64,7 @@ class Avro(Format):
                 size += len(data)
             skip = max(0, skip - block.rows)
             if records and (size >= _OBJECT_BYTES or block.end == part.end):
-                yield header.schema.table(records, list(kinds))
+                yield with_gregorian_dates(header.schema.table(records, list(kinds)), metadata.facts.calendar)
                 records, size = [], 0
 
 
@@ -71,6 +73,7 @@ class _Header(NamedTuple):
     decompress: Callable[[memoryview], bytes]
     sync: bytes  # which ends each block
     end: int
+    calendar: str
 
 
 class _Block(NamedTuple):
@@ -93,7 +96,8 @@ def _header(file: File) -> _Header:
         if (codec := found.get("avro.codec", b"null").decode()) not in _CODECS:
             raise ValueError(f"it is Avro compressed with {codec}. Write it with one of {', '.join(_CODECS)}")
         if len(sync := stream.read(_SYNC_BYTES)) == _SYNC_BYTES:
-            return _Header(AvroSchema(json.loads(found["avro.schema"])), _CODECS[codec], sync, stream.tell())
+            schema = AvroSchema(json.loads(found["avro.schema"]))
+            return _Header(schema, _CODECS[codec], sync, stream.tell(), calendar_of(found))
     raise ValueError(f"{_CUT_SHORT}, in the middle of its Avro header")
 
 

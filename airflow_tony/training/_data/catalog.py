@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from ..._backends.formats import DEFAULT_FORMAT, READABLE
-from ..._backends.row_filter import Filter, columns_of
+from ..._backends.row_filter import Filter, columns_of, spelled_as
 from .._errors import DataError
 from .._executor import pulse
 from .files import File, find_files
@@ -21,6 +21,7 @@ from .plugin import PluginFormat
 from .read_options import ReadOptions
 from .selection import Selection, narrowed
 from .sharing import compute_once, digest
+from .spellings import spelled_alike
 from .table import TableFormat
 from .tfds import without_sidecars
 
@@ -57,15 +58,19 @@ class Catalog:
             for file, (number, parts, dialect) in zip(group, each["files"], strict=True):
                 kinds, facts = each["columns"][number]
                 by_file[file] = FileMetadata(kinds, [Part(*part) for part in parts], dialect, ColumnFacts(*facts))
+        if not (table or self.format.is_sparse):  # TFRecord's features are no columns of Spark's
+            by_file = spelled_alike(by_file)
         self._index([piece for file in files for piece in pieces_of(file, by_file[file])])
         if self.rows and (row_filter or any(file.deleted for file in files)):
             self._select(row_filter, is_costly=isinstance(source, str) and (is_large or len(files) > _CHEAP_FILES))
         if not self.rows and isinstance(source, str):
             which = " that its `where` keeps" if row_filter else ""
-            raise DataError(f"{files[0].uri if len(files) == 1 else source} has no rows{which}.")
+            name = table["name"] if table else files[0].uri if len(files) == 1 else source
+            raise DataError(f"{name} has no rows{which}.")
 
     def _select(self, row_filter: Filter | None, is_costly: bool) -> None:
         """Counts the rows that are kept, so that each has a position, as the rows of any other input have."""
+        row_filter = row_filter and spelled_as(row_filter, self.names)
         tested = {name: self._tested_kind(name) for name in columns_of(row_filter)} if row_filter else {}
         self._selection, groups, pieces = Selection(self.format, row_filter, tested), _grouped(self.pieces), self.pieces
         work = [

@@ -54,6 +54,8 @@ class ColumnFacts(NamedTuple):
     field_ids: Mapping[str, int] = {}  # by which Iceberg and Delta know a column through renames
     stored_names: Mapping[str, str] = {}  # what the file calls each column of its table
     stored_kinds: Mapping[str, str] = {}  # by those names
+    calendar: str = ""  # of its dates, if it says
+    own_names: Mapping[str, str] = {}  # the file's spelling of each column that most files spell in another case
 
 
 class FileMetadata(NamedTuple):

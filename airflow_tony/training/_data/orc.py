@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import orc
 
 from ..._backends.formats import DECRYPT_ADVICE
+from .calendars import from_julian
 from .files import GAP_BYTES, MOST_BYTES_IN_MEMORY, File
 from .formats import ColumnFacts, FileMetadata, Format, Kinds, Part, block_rows, joined_parts
 from .kinds import kind_of
@@ -26,7 +26,6 @@ _STRING, _STRUCT, _CHAR = 7, 12, 17
 _WIDE_KINDS = (4, 6, 9, 14, 18)  # long, double, decimal and the timestamps
 _INDEX_STREAMS = (6, 7, 8, 9)
 _JAVA_WRITER, _UNKNOWN_CALENDAR, _JULIAN_CALENDAR = 0, 0, 1
-_FIRST_GREGORIAN_DAY = -141_427
 _LARGEST_MS = 2**63 // 10**6 - 24 * 3600 * 1000  # pyarrow counts nanoseconds, and a time zone may add a day
 
 
@@ -172,12 +171,7 @@ def _as_written(footer: Any, column: int, values: pa.Array) -> pa.Array:
         _UNKNOWN_CALENDAR,
         _JAVA_WRITER,
     )
-    if is_julian and values.type == pa.date32():  # so that 0001-01-01, which often means "always", stays that date
-        days = values.view(pa.int32()).fill_null(0).to_numpy()
-        if days.min() < _FIRST_GREGORIAN_DAY:
-            year = (4 * (days.astype("int64") + 719_470) + 3) // 1461  # counted from March
-            days = np.where(days < _FIRST_GREGORIAN_DAY, days - year // 100 + year // 400 + 2, days).astype("int32")
-            return pa.array(days, pa.date32(), mask=values.is_null().to_numpy(zero_copy_only=False))
+    values = from_julian(values) if is_julian else values
     return values.view(pa.timestamp("us")) if _type(footer, column, values.type) != values.type else values
 
 

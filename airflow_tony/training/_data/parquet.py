@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..._backends.formats import DECRYPT_ADVICE, HEAD_BYTES
+from .calendars import calendar_of, with_gregorian_dates
 from .files import GAP_BYTES, MOST_BYTES_IN_MEMORY, TRANSFER_BYTES, File
 from .formats import ColumnFacts, FileMetadata, Format, Kinds, Part, block_rows, joined_parts
 from .kinds import kind_of
@@ -35,6 +36,7 @@ class Parquet(Format):
             problems={name: f"{name} is encrypted. {DECRYPT_ADVICE}, or leave it out of `columns`" for name in hidden},
             index_columns=[name for name in kinds if re.fullmatch(r"__index_level_\d+__", name)],
             field_ids={each.name: int(n) for each in schema if (n := (each.metadata or {}).get(b"PARQUET:field_id"))},
+            calendar=calendar_of({key.decode("latin-1"): each for key, each in (footer.metadata or {}).items()}),
         )
         return FileMetadata(kinds, parts, None, facts)
 
@@ -68,7 +70,7 @@ class Parquet(Format):
                     for name in instants.intersection(table.column_names):
                         column = table[name].cast(pa.timestamp("us", "UTC"))
                         table = table.set_column(table.column_names.index(name), name, column)
-                    yield table
+                    yield with_gregorian_dates(table, metadata.facts.calendar)
                 skip = max(0, skip - batch.num_rows)
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from .files import File
 from .formats import FileMetadata, Format, Kinds, Part
 from .partitions import partition_column, partition_of
+from .spellings import renamed
 
 Block = dict[str, pa.Array]
 
@@ -31,8 +32,10 @@ def pieces_of(file: File, metadata: FileMetadata) -> Iterator[Piece]:
 def stored_blocks(format: Format, piece: Piece, kinds: Kinds, skip: int = 0) -> Iterator[Block]:
     """With any rows that do not count."""
     partition, stored = partition_of(piece.file.name), {n: k for n, k in kinds.items() if n in piece.metadata.kinds}
-    for table in filter(len, format.read(piece.file, piece.metadata, piece.stored or piece.part, stored, skip)):
-        yield {name: _column(name, kind, table, stored, partition) for name, kind in kinds.items()}
+    own = piece.metadata.facts.own_names
+    metadata, wanted = renamed(piece.metadata, own), {own.get(name, name): kind for name, kind in stored.items()}
+    for table in filter(len, format.read(piece.file, metadata, piece.stored or piece.part, wanted, skip)):
+        yield {name: _column(own.get(name, name), kind, table, wanted, partition) for name, kind in kinds.items()}
 
 
 def rows_in(block: Block) -> int:

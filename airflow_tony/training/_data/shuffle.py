@@ -1,11 +1,12 @@
 """Shuffles a share, which takes reading all of it. So the next one is read while this one is trained on."""
 
+import atexit
 import shutil
 import tempfile
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from .rows import RowBlock
@@ -16,6 +17,7 @@ _MEMORY_BYTES = 128 * 1024 * 1024
 _WRITE_BYTES = 64 * 1024
 _FULL_DISK = 0.9  # at which YARN takes a node out of service
 _DISK_MARGIN = 4  # since the node's other workers see the same free space
+_shuffles: "weakref.WeakSet[_Shuffle]" = weakref.WeakSet()
 
 
 class Shuffler:
@@ -70,20 +72,25 @@ class _Shuffle:
         self.share, self._is_cancelled = share, False
         self._spill = Spill(share.window_steps * share.width, memory_bytes if share.size <= memory_bytes else 0)
         self._unread = deque(share.pieces())
-        pool = ThreadPoolExecutor(THREADS)
-        self._threads = [pool.submit(self._fill) for _ in range(THREADS)]
-        pool.shutdown(wait=False)
+        self._errors: list[BaseException] = []
+        self._threads = [threading.Thread(target=self._fill, name="shuffle", daemon=True) for _ in range(THREADS)]
+        for thread in self._threads:
+            thread.start()
+        _shuffles.add(self)
 
     def result(self) -> Spill:
-        """The threads are over by then, also if one has failed."""
-        errors = [each.exception() for each in self._threads]
-        if error := next(filter(None, errors), None):
-            self._threads.clear()  # the error's traceback leads back here, and that would keep the spill's file in use
-            raise error
+        self.join()
+        if self._errors:
+            del self._errors[1:]
+            raise self._errors.pop()  # its traceback leads back here, and a cycle would keep the spill's file in use
         return self._spill
 
     def cancel(self) -> None:
         self._is_cancelled = True
+
+    def join(self) -> None:
+        for thread in self._threads:
+            thread.join()
 
     def _fill(self) -> None:
         least_bytes = min(self.share.windows * _WRITE_BYTES, WINDOW_BYTES // 2)
@@ -99,14 +106,22 @@ class _Shuffle:
                         held, held_bytes = [], 0
             if held:
                 self._spill.add(held)
-        except BaseException:
+        except BaseException as error:
+            self._errors.append(error)
             self.cancel()  # so that the other threads stop too
-            raise
 
     def _next_piece(self) -> Iterator[RowBlock] | None:
         with suppress(IndexError):
             return None if self._is_cancelled else self._unread.popleft()
         return None
+
+
+@atexit.register
+def _stop() -> None:
+    """A script may leave a loop that it still refers to. pyarrow must not be torn down beneath a thread, either."""
+    for each in list(_shuffles):
+        each.cancel()
+        each.join()
 
 
 def _fits_on_disk(size: int) -> bool:

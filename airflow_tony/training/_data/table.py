@@ -7,6 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..._backends.row_filter import char_length, padded
+from .calendars import JULIAN
 from .files import File
 from .formats import ColumnFacts, FileMetadata, Format, Kinds, Part
 from .kinds import kind_of
@@ -18,6 +20,7 @@ class TableFormat(Format):
     def __init__(self, plan: Mapping[str, Any], format_named: Callable[[str], Format]) -> None:
         self._schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(plan["schema"])))
         self._kinds = {field.name: kind_of(field.type) for field in self._schema}
+        self._chars = {field.name for field in self._schema if char_length(field)}
         self._columns = {column["name"]: column for column in plan["columns"]}
         self._is_hive, self._format_named = plan["kind"] == "hive", format_named
 
@@ -27,7 +30,8 @@ class TableFormat(Format):
         nulls = [name for name, own in stored.items() if own in facts.nulls]
         nulls += [name for name in self._kinds if name not in stored and self._constant(file, name) is None]
         problems = {name: facts.problems[own] for name, own in stored.items() if own in facts.problems}
-        facts = ColumnFacts(nulls, problems, stored_names=stored, stored_kinds=kinds)
+        calendar = facts.calendar or JULIAN * (self._is_hive and file.format == "avro")  # older Hive does not say so
+        facts = ColumnFacts(nulls, problems, stored_names=stored, stored_kinds=kinds, calendar=calendar)
         return FileMetadata(self._kinds, parts, dialect, facts)
 
     def read(self, file: File, metadata: FileMetadata, part: Part, kinds: Kinds, skip: int) -> Iterator[pa.Table]:
@@ -38,6 +42,7 @@ class TableFormat(Format):
         for table in self._format_of(file).read(file, own, part, wanted, skip):
             columns = {name: _converted(name, table[stored[name]], types[name]) for name in kinds if name in stored}
             columns |= {name: pa.repeat(value, len(table)) for name, value in constants.items()}
+            columns |= {name: padded(columns[name], self._schema.field(name)) for name in self._chars & kinds.keys()}
             yield pa.table(columns) if columns else table
 
     def _format_of(self, file: File) -> Format:

@@ -41,7 +41,7 @@ class Loader(ABC):
         """So many more batches will be taken, in this pass and later ones, so they may be read ahead."""
 
     def stop_reading_ahead(self) -> None:  # noqa: B027
-        """Whoever calls `expect` must call this in the end, or the process would read on before it exits."""
+        """For a training that ends sooner than it expected."""
 
     def unpacked(self, element: Any) -> Any:
         """The batch that an element of its iterator stands for."""

@@ -2,6 +2,7 @@
 
 import json
 
+import pyarrow as pa
 import pyarrow.orc
 import pytest
 from hive_metastore import ttypes
@@ -90,6 +91,22 @@ def test_the_metastore_also_names_iceberg_delta_and_spark_tables(hive, tmp_path)
     assert reader.ids(table="ml.iceberg") == ids_of(1, 2)
     assert reader.ids(table="ml.delta") == ids_of(3)
     assert reader.rows(table="ml.spark") == [{"id": id_, "Added": 7} for id_ in ids_of(4)]
+
+
+def test_a_char_column_is_padded_and_a_collated_one_is_not_compared(hive, tmp_path):
+    write(tmp_path / "part-0.parquet", pa.table({"id": [1, 2], "code": ["NL", "USA"], "name": ["a", "A"]}))
+    fields = [
+        {"name": "id", "type": "long"},
+        {"name": "code", "type": "string", "metadata": {"__CHAR_VARCHAR_TYPE_STRING": "char(3)"}},
+        {"name": "name", "type": "string", "metadata": {"__COLLATIONS": {"name": "spark.UTF8_LCASE"}}},
+    ]
+    sparks = {"spark.sql.sources.provider": "parquet", "spark.sql.sources.schema": json.dumps({"fields": fields})}
+    create(hive.client, "chars", storage(tmp_path), **sparks)
+    reader = Reader(**hive.settings)
+    assert reader.rows(table="ml.chars", where="code = 'NL'") == [{"id": 1, "code": "NL ", "name": "a"}]
+    assert reader.ids(table="ml.chars", where="code != 'NL  ' or code like 'NL'") == [2]
+    with pytest.raises(UnusableInputError, match="name has the collation UTF8_LCASE"):
+        reader.plan(table="ml.chars", where="name = 'a'")
 
 
 def test_scores_become_one_partition_of_a_hive_iceberg_or_delta_table(hive, tmp_path):

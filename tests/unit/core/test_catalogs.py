@@ -50,7 +50,7 @@ def test_a_delta_table_gives_its_current_rows_by_path_or_by_name_in_a_warehouse(
     assert reader.said == [f"Table {delta}: version 1 of 2024-02-02 00:00:00 UTC, from which the job reads 3 files"]
     with pytest.raises(NotYetError, match="has no data for 2024-01-05"):
         reader.plan(table=delta, where="ds > '2024-01-01'")
-    with pytest.raises(NotYetError, match=r"is a Delta Lake table\. .* the input \{\"table\""):
+    with pytest.raises(UnusableInputError, match=r"is a Delta Lake table\. .* the input \{\"table\""):
         reader.plan(path=delta, mode="stream")
 
 
@@ -75,6 +75,18 @@ def test_an_iceberg_partition_of_doubles_keeps_all_their_digits(tmp_path, reader
     table.add_files([str(write(tmp_path / "imported.parquet", pa.table({"id": [3], "ds": [0.3]})))])
     with pytest.raises(UnusableInputError, match="has imported files and is partitioned by ds, which is double"):
         reader.plan(table=table.metadata_location)
+
+
+def test_a_day_is_missed_among_files_from_before_an_iceberg_table_was_partitioned_by_it(tmp_path, reader):
+    table = iceberg_table(tmp_path, days(5))
+    with table.update_spec() as spec:
+        spec.remove_field("ds")
+    table.append(days(1, 2, 3))
+    with table.update_spec() as spec:
+        spec.add_identity("ds")
+    assert reader.ids(table=table.metadata_location, where="ds between '2024-01-02' and '2024-01-03'") == ids_of(2, 3)
+    with pytest.raises(NotYetError, match="has no data for 2024-01-04, which"):
+        reader.plan(table=table.metadata_location, where="ds between '2024-01-02' and '2024-01-05'")
 
 
 def test_a_backfill_gets_a_delta_table_as_of_its_date_until_that_has_expired(delta, reader):
@@ -131,7 +143,7 @@ def test_an_iceberg_table_gives_its_rows_after_an_overwrite_and_a_change_of_colu
 
     # As a Hadoop catalog lays it out, with a hint that lags behind, and with the first snapshot in the past.
     folder = Path(table.location().removeprefix("file://"))
-    with pytest.raises(NotYetError, match="only the catalog of the Iceberg table"):
+    with pytest.raises(UnusableInputError, match="only the catalog of the Iceberg table"):
         reader.plan(table=folder)
     text = Path(table.metadata_location.removeprefix("file://")).read_text()
     (folder / "metadata/v10.metadata.json").write_text(

@@ -59,6 +59,7 @@ def test_a_filter_keeps_the_rows_that_a_database_keeps():
         ("text = TIMESTAMP '2024-01-02 00:00:00'", [1]),
         ("large = 12345678901234567890123", [1]),
         ("large > 12345678901234567890122.5", [1]),
+        ("unsigned > 1", [1]),
         ("long = -9223372036854775808", [0]),
         ("long = 9007199254740993.0", [1]),
         ("x != 'NaN'", [0]),
@@ -81,6 +82,7 @@ def test_a_value_is_compared_in_the_type_of_its_column(where, expected):
         "at": pa.array([datetime(2024, 1, 1, 23), datetime(2024, 1, 2, 2)], pa.timestamp("ns", "UTC")),
         "price": [Decimal("0.10"), Decimal("0.11")],
         "large": [Decimal(12345678901234567890122), Decimal(12345678901234567890123)],
+        "unsigned": pa.array([1, 2**64 - 1], pa.uint64()),
         "long": [-(2**63), 2**53 + 1],
         "text": ["2024-01-01 23:00:00", "2024-01-02"],
         "flag": [True, False],
@@ -93,14 +95,15 @@ def test_a_value_is_compared_in_the_type_of_its_column(where, expected):
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        ("ds >= 2024-01-02", "cannot use ds >= 2024 - 01 - 02. .* in quotes"),
+        ("ds >= 2024-01-02", "cannot use ds >= 2024 - 01 - 02 in .* in quotes"),
         ("ds >=", "is not valid SQL"),
         ("ds = 'a", "is not valid SQL"),
         ("id = 1; DROP TABLE t", "must be one condition"),
         ("id in (select 1)", "cannot use"),
         ("year(ds) = 2024", "cannot use"),
         ("id = word", "cannot use"),
-        ("id = NULL", "cannot use"),
+        ("id NOT IN (1, NULL)", "cannot use .* Test for it with IS NULL"),
+        ("word = 'it''s'", "for a quote within it"),
         ("__import__('os').getcwd()", "cannot use"),
         ("(" * 2000 + "id = 1" + ")" * 2000, "is not valid SQL"),
         ("wrod = 'a'", "wrod is an unknown column. Did you mean word?"),
@@ -156,6 +159,7 @@ TEXTS = {"ds": ["2024-01-02", "2024-01-05"]}
         ("ds >= '2024-01-01' and ds < '2024-01-07'", TEXTS, "2024-01-01, 2024-01-03 to 2024-01-04, 2024-01-06"),
         ("ds between DATE '2024-01-02' and DATE '2024-01-05'", TEXTS, "2024-01-03 to 2024-01-04"),
         ("at >= '2024-01-01T20:00:00-08:00'", {"at": [datetime(2024, 1, 3)]}, "2024-01-02"),
+        ("ds like '%-02'", TEXTS, ""),
         ("ds = DATE '2024-01-02'", {"ds": []}, "2024-01-02"),
         ("ds >= '2024-01-01'", TEXTS, "2024-01-01, 2024-01-03 to 2024-01-04"),
         ("ds <= '2024-01-06' and ds != '2024-01-03'", TEXTS, "2024-01-04, 2024-01-06"),
@@ -195,6 +199,20 @@ def test_a_filter_on_a_path_lists_only_its_partitions_and_leaves_the_rest_to_the
         reader.plan(path=folders, where=f"{WINDOW} and wrod = 'w1'")
     with pytest.raises(UnusableInputError, match="Use mode: stream"):
         reader.plan(path=folders, where=f"{WINDOW} and id = 1", mode="copy")
+
+
+@pytest.mark.parametrize("format", ["parquet", "orc", "avro", "csv"])
+def test_a_column_that_files_spell_in_different_cases_is_one_column(tmp_path, format):
+    for number, name in enumerate(["word", "Word", "word"]):
+        write(tmp_path / f"part-{number}", pa.table({"id": [number, number + 10], name: ["a", "b"]}), format)
+    rows = Reader().rows(path=tmp_path, where="WORD = 'a'")
+    assert rows == [{"id": number, "word": "a"} for number in range(3)]
+
+
+def test_a_filter_on_a_column_that_avro_files_lack_is_refused_before_the_run(tmp_path):
+    write(tmp_path / "part", days(1), "avro")
+    with pytest.raises(UnusableInputError, match="wrod is an unknown column"):
+        Reader().plan(path=tmp_path, where="wrod = 'a'")
 
 
 def test_a_missing_day_stops_the_run_unless_gaps_are_allowed(folders):

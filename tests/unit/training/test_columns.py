@@ -2,6 +2,7 @@
 
 import base64
 import math
+from datetime import date
 
 import pandas as pd
 import pyarrow as pa
@@ -118,3 +119,25 @@ def test_encrypted_parquet_is_refused_by_name(tmp_path, has_plain_footer):
         read_columns(tmp_path)
     if has_plain_footer:
         assert read_columns(tmp_path, columns=["open"]) == {"open": [2]}
+
+
+def test_names_that_one_file_has_in_two_cases_are_two_columns(tmp_path):
+    write(tmp_path / "part-0", pa.table({"a": [1], "A": [2]}))
+    write(tmp_path / "part-1", pa.table({"A": [3]}))
+    assert read_columns(tmp_path, fill={"a": 0}) == {"a": [1, 0], "A": [2, 3]}
+
+
+@pytest.mark.parametrize(
+    ("notes", "day"),
+    [
+        ({"org.apache.spark.version": "2.4.8"}, date(1, 1, 1)),
+        ({"org.apache.spark.version": "3.5.0", "org.apache.spark.legacyDateTime": ""}, date(1, 1, 1)),
+        ({"writer.date.proleptic": "false"}, date(1, 1, 1)),
+        ({"org.apache.spark.version": "3.5.0"}, None),
+        ({}, None),
+    ],
+)
+def test_an_early_date_is_read_by_the_calendar_that_its_writer_names(tmp_path, notes, day):
+    stored = -719_164  # the first day of the Julian calendar
+    write(tmp_path / "part", pa.table({"day": pa.array([stored, 5], pa.date32())}, metadata=notes))
+    assert read_columns(tmp_path) == {"day": [(day - date(1970, 1, 1)).days if day else stored, 5]}

@@ -1,6 +1,8 @@
 """A shuffled pass needs all of its rows before its first step, so they are read during the pass before."""
 
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 from itertools import count
@@ -13,6 +15,7 @@ from airflow_tony.training._data.share import THREADS, Pass, Share
 from airflow_tony.training._data.source import Options, Source
 from airflow_tony.training._errors import DataError
 from tests.support.faults import small_disk
+from tests.support.rig import CHECKOUT
 from tests.support.tables import read_batches as batches
 from tests.support.tables import threads_ending, write_uneven
 
@@ -127,3 +130,19 @@ def test_reading_ahead_takes_no_room_on_a_disk_that_is_nearly_full(tmp_path, mon
         assert len(batches(roomy, roomy.order(), 1)) == STEPS
         with pytest.raises(DataError, match="was deleted"):
             batches(crowded, crowded.order(), 1)
+
+
+def test_a_process_that_exits_does_not_finish_reading_ahead(options):
+    script = f"""
+import atexit, itertools, time
+begun = itertools.count(-{PIECES})
+atexit.register(lambda: print(next(begun)))
+from airflow_tony.training._data.source import Catalog, Options, Source
+from tests.support.tables import read_batches
+plain = Catalog.read
+Catalog.read = lambda *arguments: time.sleep(next(begun) >= 0) or plain(*arguments)
+source = Source(Options({options.source!r}, batch_size=10))
+source.shuffler.expect(range({2 * STEPS}))
+read_batches(source, source.order())
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=CHECKOUT)) in range(PIECES)

@@ -210,6 +210,8 @@ class Objects:
     @property
     def _how_to_log_in(self) -> str:
         names = " and ".join(self._provider.secrets[:2])
+        if any(map(self.variables.get, self._provider.secrets)):
+            return f"Check the login that the job has from {self._provider.connection} or as {names}, and its rights."
         return f"Name an Airflow connection as {self._provider.connection}, or list {names} in the job's `secrets`."
 
 

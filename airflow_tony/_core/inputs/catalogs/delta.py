@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import DeltaTable
 
-from airflow_tony._backends.row_filter import JOINS, Filter
+from airflow_tony._backends.row_filter import JOINS, Filter, char_length, padded
 from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._backends.storage.local import LocalStore
 from airflow_tony._backends.storage.location import Location
@@ -115,7 +115,8 @@ def _snapshot(given: Input, table: Any, location: Location, file_systems: FileSy
     stored = {column.name: column.stored_as[0] for column in columns}
     for key in metadata.partition_columns:
         within = key if adds["partition"].type.get_field_index(key) >= 0 else stored[key]
-        adds = adds.append_column(f"={key}", pc.struct_field(adds["partition"], [within]).cast(schema.field(key).type))
+        values = pc.struct_field(adds["partition"], [within]).cast(schema.field(key).type)
+        adds = adds.append_column(f"={key}", padded(values, schema.field(key)))
 
     def partitions_of(rows: pa.Table) -> pa.Table:
         keys = metadata.partition_columns
@@ -146,13 +147,19 @@ def _absolute(path: str, table: Location) -> str:
 
 
 def _tests_on_statistics(tree: Filter | None, schema: pa.Schema, partitioned: list[str]) -> list[tuple[str, str, Any]]:
-    """Delta cuts a timestamp's bounds to milliseconds, so those are left to the rows."""
+    """Delta cuts a timestamp's bounds to milliseconds, and a CHAR's may lack its padding, so the rows decide."""
     tests = []
     for operator, name, *rest in (each for each in parts_of(tree) if each[0] not in JOINS):
         type_ = schema.field(name).type
         values = exact_values([operator, name, *rest], type_)
         is_plain = re.fullmatch(r"\w+", name) and name not in partitioned and not pa.types.is_timestamp(type_)
-        if values and all(each != "" for each in values) and is_plain and operator not in ("!=", "not in"):
+        if (
+            values
+            and not char_length(schema.field(name))
+            and all(each != "" for each in values)
+            and is_plain
+            and operator not in ("!=", "not in")
+        ):
             tests.append((name, operator, values if operator == "in" else values[0]))
     return tests
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from airflow_tony._backends.row_filter import padded
 from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.inputs.catalogs.metastore import Metastore
@@ -162,7 +163,7 @@ def columns_of(
 def _typed(name: str, rows: list[list[str | None]], keys: pa.Schema) -> pa.Table:
     texts = {key: [None if row[n] == NULL else row[n] for row in rows] for n, key in enumerate(keys.names)}
     try:
-        return pa.table(texts, pa.schema(dict.fromkeys(texts, pa.string()))).cast(keys)
+        return pa.table([padded(pa.array(texts[key.name], pa.string()), key).cast(key.type) for key in keys], keys)
     except pa.ArrowException as error:
         raise InputError(f"{name} has a partition whose value does not suit its column: {error}.") from None
 

@@ -24,6 +24,7 @@ from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._backends.storage.location import Location
 from airflow_tony._core.inputs.catalogs.snapshot import Snapshot, check_count, expired, packed, refusal, texts_of
 from airflow_tony._core.inputs.where import exact_values, for_schema, holds, only, parse
+from airflow_tony._core.inputs.window import days_between
 from airflow_tony._core.job.model import Input
 from airflow_tony._core.run_store import plan
 from airflow_tony._errors import InputError, TonyError, UnusableInputError
@@ -85,7 +86,7 @@ def current_metadata(table: Location) -> Location:
     names = [entry.name for entry in (table / "metadata").entries()]
     versions = {int(found[1]): n for n in names if (found := re.fullmatch(r"v(\d+)(\.gz)?\.metadata\.json", n))}
     if not versions:
-        raise InputError(
+        raise (UnusableInputError if any(name.endswith(".metadata.json") for name in names) else InputError)(
             f"only the catalog of the Iceberg table at {table} knows which of its metadata files is committed. "
             "Give the table's name and its catalog, or the path of one .metadata.json file."
         )
@@ -215,6 +216,7 @@ def _with_partitions(tasks: list[Any], metadata: Any, schema: pa.Schema, tree: F
 def _partitions(found: list[_Found], metadata: Any, schema: pa.Schema) -> dict[str, list[Any]]:
     """For a column of time, each day that a file covers, whatever transform partitions it."""
     partitions: dict[str, list[Any]] = {}
+    by_value = {field.source_id for field in metadata.spec().fields if str(field.transform) == "identity"}
     for source in {field.source_id for field in metadata.spec().fields} & set(metadata.schema().field_ids):
         field, name = metadata.schema().find_field(source), metadata.schema().find_column_name(source)
         if all(name in values for _, _, values in found):
@@ -225,7 +227,18 @@ def _partitions(found: list[_Found], metadata: Any, schema: pa.Schema) -> dict[s
                 days = {_EPOCH + timedelta(day) for span in spans for day in span or ()}
                 is_date = str(field.field_type) == "date"
                 partitions[name] = [day if is_date else datetime.combine(day, time(), timezone.utc) for day in days]
+        elif name in schema.names and str(field.field_type) in ("string", "int", "long") and source in by_value:
+            older = [_values_of(task.file, field) for task, _, values in found if name not in values]
+            if None not in older:  # those are from before the table was partitioned by it
+                partitions[name] = [values[name] for _, _, values in found if name in values]
+                partitions[name] += [value for each in older for value in each or ()]
     return partitions
+
+
+def _values_of(file: Any, column: Any) -> list[Any] | None:
+    """Of a column of text or integers: its one value, or the days between its bounds if those spell days."""
+    bounds = [(each or {}).get(column.field_id) for each in (file.lower_bounds, file.upper_bounds)]
+    return None if None in bounds else days_between(*(from_bytes(column.field_type, each) for each in bounds))
 
 
 def _days_of(file: Any, column: Any, metadata: Any) -> range | None:

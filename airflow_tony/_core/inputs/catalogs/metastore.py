@@ -44,7 +44,12 @@ class Metastore:
                 hint = f"{database} is an {unknown(database, databases[:100], 'database')}"
             else:
                 tables = self.client.get_all_tables(database)
-                hint = f"It is an {unknown(parts[2], tables[:100], 'table')}" if tables else f"{database} is empty"
+                hint = (
+                    f"It is an {unknown(parts[2], tables[:100], 'table')}"
+                    if tables
+                    else f"The database {database} has no tables."
+                )
+                hint += " Name a table as database.table." * ("." not in name)
             raise InputError(f"the metastore {self._uri} has no table {name}. {hint}") from None
         table.parameters = table.parameters or {}
         return table

@@ -1,11 +1,15 @@
 """Arrow's types for those of Hive, and for a schema in Spark's JSON, which Delta uses too."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 import sqlglot
 from sqlglot import exp
+
+from airflow_tony._backends.row_filter import CHAR_LENGTH
+from airflow_tony._core.inputs.where import COLLATION
 
 _SIMPLE = {
     "BOOLEAN": pa.bool_(),
@@ -25,8 +29,20 @@ _SIMPLE = {
 
 def arrow_schema(fields: Sequence[Mapping[str, Any]], without_zone: Collection[str]) -> pa.Schema:
     """Spark's timestamp is an instant, except in the columns that store it as a time of day: ORC's and partitions'."""
-    types = {field["name"]: arrow_type(field["type"]) for field in fields}
-    return pa.schema(types | {name: pa.timestamp("us") for name in without_zone if pa.types.is_timestamp(types[name])})
+    zoneless = set(without_zone)
+    return pa.schema(_field(each, each["name"] in zoneless) for each in fields)
+
+
+def _field(field: Mapping[str, Any], is_without_zone: bool) -> pa.Field:
+    type_, notes, metadata = arrow_type(field["type"]), field.get("metadata", {}), {}
+    if char := re.fullmatch(
+        r"char\((\d+)\)", str(notes.get("__CHAR_VARCHAR_TYPE_STRING", field["type"])), re.IGNORECASE
+    ):
+        metadata[CHAR_LENGTH] = char[1]
+    if collation := notes.get("__COLLATIONS", {}).get(field["name"]):
+        metadata[COLLATION] = collation.partition(".")[2]
+    type_ = pa.timestamp("us") if is_without_zone and pa.types.is_timestamp(type_) else type_
+    return pa.field(field["name"], type_, metadata=metadata or None)
 
 
 def arrow_type(given: str | Mapping[str, Any]) -> pa.DataType:
