@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 
 Filter = list[Any]
 JOINS = ("and", "or")
-CHAR_LENGTH = b"char_length"  # in the metadata of a field
+CHAR_LENGTH, VARCHAR_LENGTH = b"char_length", b"varchar_length"  # in the metadata of a field
+FOLDER_SUFFIX = "="  # after a key in lower case, it names the text of a file's key=value folder
 _COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 

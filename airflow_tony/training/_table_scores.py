@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._backends.row_filter import VARCHAR_LENGTH, char_length
 from ._errors import DataError
 
 
@@ -38,9 +39,23 @@ class TableLayout:
         if values.null_count and not field.nullable:
             raise DataError(f"{self._name} allows no null in {field.name}, but the scores have no value for it.")
         try:
-            return values.cast(field.type)
-        except pa.ArrowException as error:
+            return _cast(values, field)
+        except (pa.ArrowException, ValueError) as error:
             raise DataError(f"The scores do not suit the column {field.name} of {self._name}: {error}.") from None
+
+
+def _cast(values: Any, field: pa.Field) -> Any:
+    """As Spark's INSERT does, so that a key still matches its source."""
+    if pa.types.is_decimal(values.type) and pa.types.is_floating(field.type):
+        values = values.cast(pa.string())  # Arrow's own cast can miss the nearest float
+    if pa.types.is_timestamp(values.type) and field.type in (pa.string(), pa.large_string()):
+        raise ValueError("it is text, and they have timestamps")
+    values = values.cast(field.type)
+    if not (most := char_length(field) or int((field.metadata or {}).get(VARCHAR_LENGTH, 0))):
+        return values
+    if (longest := pc.max(pc.utf8_length(pc.utf8_rtrim(values, " "))).as_py() or 0) > most:
+        raise ValueError(f"it holds {most} characters, and a value has {longest}")
+    return pc.utf8_slice_codeunits(values, 0, most)
 
 
 def _are_all(values: pa.ChunkedArray, text: str) -> bool:

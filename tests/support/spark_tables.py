@@ -8,6 +8,9 @@ import pickle
 import time
 from datetime import datetime, timezone
 
+from pyspark.ml.functions import array_to_vector
+from pyspark.sql.functions import array
+
 spark.sql("""
     CREATE TEMPORARY VIEW source AS SELECT id, CAST(id % 7 AS INT) n, CAST(id / 10 AS FLOAT) Ratio,
       IF(id % 5 = 0, NULL, CONCAT('w', id % 4)) word, CAST(id / 8 AS DECIMAL(9, 2)) price, ARRAY(id, id + 1) pair,
@@ -43,6 +46,8 @@ def keep(table, /, filters=FILTERS, as_of=None, **given):
         named = {"table": table.removeprefix("ice."), "where": where, "as_of": as_of, **given}
         # Where Spark reads through Hive's own classes, as it does Avro, it gives a null partition's name as the value.
         nulled = [{k: None if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in r.asDict().items()} for r in rows]
+        for row in (row for row in nulled if "features" in row):
+            row["features"] = {"type": 1, "size": None, "indices": None, "values": row["features"].tolist()}
         cases.append((named, nulled))
 
 
@@ -91,6 +96,13 @@ for name, stored in {"orc": "STORED AS ORC", "avro": "STORED AS AVRO", "delta": 
         "INSERT INTO $T VALUES (1, 'ab', DATE '0001-01-01', 'NL'), (2, 'abcde', DATE '1500-03-01', 'USA')",
     )
     keep(table, [None, "code = 'ab'", "code > 'ab'", "code LIKE 'ab_%'", "land != 'NL'", "since = '0001-01-01'"])
+vectors = spark.table("source").select("id", array_to_vector(array("ratio", "n")).alias("features"), "ds")
+for mode in ("none", "name"):
+    run(table := f"ml.vectors_{mode}")
+    writer = vectors.writeTo(table).using("delta").tableProperty("delta.columnMapping.mode", mode)
+    writer.tableProperty("delta.checkpointInterval", "2").partitionedBy("ds").create()
+    run(table, "DELETE FROM $T WHERE id = 30", "DELETE FROM $T WHERE id = 31", "DELETE FROM $T WHERE id = 32")
+    keep(table, [WINDOW, "id > 90"])
 run(
     "ml.spark_2",
     "SET spark.sql.parquet.datetimeRebaseModeInWrite=LEGACY",

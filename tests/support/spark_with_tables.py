@@ -45,7 +45,7 @@ def spark_command(folder, metastore, program):
     require("mvn")
     runtime = f"org.apache.iceberg:iceberg-spark-runtime-{SPARK}_2.13:{ICEBERG}"
     runtimes = jars.fetch(folder / "jars", [runtime, *jars.delta_artifacts(SPARK, DELTA)])
-    python = install(folder / "venv", sys.executable, f"pyspark=={SPARK}.*") / "python"
+    python = install(folder / "venv", sys.executable, f"pyspark=={SPARK}.*", "numpy") / "python"
     variables = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_SUBMIT_OPTS": QUICK_JVM, "TZ": "UTC"}
     variables.pop("SPARK_HOME", None)
     return {"args": [python, "-c", _SESSION + program, folder, metastore, runtimes], "cwd": folder, "env": variables}

@@ -32,6 +32,7 @@ def select(given: Input, services: Services, secret: Callable[[str], str], say: 
         from airflow_tony._core.inputs.where import parse
     folders = PartitionFolders(parse(given.where))
     listed = _paths(given, services.file_systems, folders, say)
+    listed = replace(listed, files=folders.wanted(listed.files))
     files = [file for file in listed.files if file.size]
     partitions = folders.partitions(files, services.file_systems)
     _check_window(given, listed.uri, folders.tree, partitions, bool(files), say)

@@ -11,12 +11,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_tony._backends.row_filter import JOINS, Filter, plain
+from airflow_tony._backends.row_filter import JOINS, Filter, columns_of, plain
 from airflow_tony._core.inputs.where import holds, only
 
 _FIRST, _LAST = date(1970, 1, 1), date(2100, 1, 1)
 _SPELLINGS = {r"\d{4}-\d\d-\d\d": "%Y-%m-%d", r"(19|20)\d{6}": "%Y%m%d", r"\d{4}/\d\d/\d\d": "%Y/%m/%d"}
 _PARTS_OF_A_DAY = (("year", "month", "day"), ("y", "m", "d"), ("yyyy", "mm", "dd"))
+_HOURS = ("hour", "hr", "hh", "h")
 _MOST_NAMED = 10
 _END_DAYS = 4 * 366  # so many, at each end of the calendar, have every day of a year
 
@@ -26,9 +27,11 @@ def missing_days(tree: Filter | None, partitions: Mapping[str, Sequence[Any]]) -
 
     A window that is open at one end reaches to the first or the last day with data.
     """
+    if not tree:
+        return []
     missing: set[date] = set()
-    for calendar, present in _calendars(tree, partitions) if tree else ():
-        wanted = holds(tree, calendar)
+    for calendar, present in _calendars(tree, partitions):
+        wanted = _wanted(tree, calendar, partitions)
         has_no_start, has_no_end = (
             any(wanted[:_END_DAYS]),
             any(wanted[-_END_DAYS:]),
@@ -54,6 +57,18 @@ def name_days(days: Sequence[date]) -> str:
     names = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_MOST_NAMED]]
     rest = sum(map(len, runs[_MOST_NAMED:]))
     return ", ".join(names) + (f" and {rest:,} more days" if rest else "")
+
+
+def _wanted(tree: Filter, calendar: pa.Table, partitions: Mapping[str, Sequence[Any]]) -> list[bool]:
+    """A window of hours that ends at midnight names the next day, and asks for no hour of it."""
+    name = next((each for each in columns_of(tree) if each in partitions and each.lower() in _HOURS), "")
+    present = set(partitions.get(name, ())) - {None}
+    if not (present and all(re.fullmatch(r"\d\d?", str(each)) for each in present)):
+        return holds(tree, calendar)
+    width = min((len(each) for each in present if isinstance(each, str)), default=0)
+    hours = [f"{hour:0{width}}" if width else hour for hour in range(24)]
+    by_hour = (holds(tree, calendar.append_column(name, pa.repeat(hour, len(calendar)))) for hour in hours)
+    return list(map(any, zip(*by_hour, strict=True)))
 
 
 def _calendars(tree: Filter, partitions: Mapping[str, Sequence[Any]]) -> Iterator[tuple[pa.Table, set[date]]]:

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from ..._backends.formats import DEFAULT_FORMAT, READABLE
-from ..._backends.row_filter import Filter, columns_of, spelled_as
+from ..._backends.row_filter import FOLDER_SUFFIX, Filter, columns_of, spelled_as
 from .._errors import DataError
 from .._executor import pulse
 from .files import File, find_files
@@ -84,6 +84,8 @@ class Catalog:
 
     def _tested_kind(self, name: str) -> str:
         """A filter compares each file's own type. Text such as 007 stays text, unless it is compared with a number."""
+        if name.endswith(FOLDER_SUFFIX) and name not in self.names:
+            return "string"
         kind = self.kind(name, may_lack=True, dtype="any")
         return "string" if kind == "digits" else kind
 

@@ -27,10 +27,17 @@ def partition_kinds(names: Sequence[str]) -> dict[str, str]:
     for name in names:
         for key, value in partition_of(name).items():
             values.setdefault(key, set()).update([] if value is None else [value])
-    return {
-        key: next((k for k, pattern in _PATTERNS.items() if all(re.fullmatch(pattern, v) for v in found)), "string")
-        for key, found in values.items()
-    }
+    return {key: next((kind for kind in _PATTERNS if _fits(found, kind)), "string") for key, found in values.items()}
+
+
+def _fits(texts: set[str], kind: str) -> bool:
+    if not all(re.fullmatch(_PATTERNS[kind], each) for each in texts):
+        return False
+    try:
+        pa.array(list(texts), pa.string()).cast(ARROW_TYPES[kind])
+    except pa.ArrowInvalid:  # as for 30 February
+        return False
+    return True
 
 
 def partition_column(value: str | None, kind: str, rows: int) -> pa.Array:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ..._backends.row_filter import FOLDER_SUFFIX
 from .files import File
 from .formats import FileMetadata, Format, Kinds, Part
 from .partitions import partition_column, partition_of
@@ -32,6 +33,7 @@ def pieces_of(file: File, metadata: FileMetadata) -> Iterator[Piece]:
 def stored_blocks(format: Format, piece: Piece, kinds: Kinds, skip: int = 0) -> Iterator[Block]:
     """With any rows that do not count."""
     partition, stored = partition_of(piece.file.name), {n: k for n, k in kinds.items() if n in piece.metadata.kinds}
+    partition |= {key.lower() + FOLDER_SUFFIX: value for key, value in partition.items()}
     own = piece.metadata.facts.own_names
     metadata, wanted = renamed(piece.metadata, own), {own.get(name, name): kind for name, kind in stored.items()}
     for table in filter(len, format.read(piece.file, metadata, piece.stored or piece.part, wanted, skip)):

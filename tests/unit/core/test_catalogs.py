@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from airflow_tony._backends.hadoop.configuration import site_xml
@@ -66,6 +67,35 @@ def test_a_delta_table_s_timestamp_stays_an_instant_and_its_timestamp_ntz_a_time
     rows = pa.table({"id": [1], "at": [local.replace(tzinfo=timezone.utc)], "local": [local], "ds": ["2024-01-01"]})
     table = write_delta(tmp_path, rows)
     assert reader.rows(table=table, where="at > '2024-01-02T00:00:00+02:00'") == rows.to_pylist()
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_a_delta_table_with_a_vector_of_spark_ml_is_read(tmp_path, reader, has_checkpoint):
+    from deltalake import DeltaTable
+
+    vector = {"type": 1, "size": 2, "indices": [0], "values": [0.5]}
+    rows = pa.table({"id": [1, 2], "features": [vector] * 2, "ds": ["2024-01-01", "2024-01-02"]})
+    table, log = write_delta(tmp_path, rows), tmp_path / "_delta_log"
+
+    def as_vector(metadata):
+        schema = json.loads(metadata["schemaString"])
+        schema["fields"][1]["type"] = {"type": "udt", "class": "VectorUDT", "sqlType": schema["fields"][1]["type"]}
+        return {**metadata, "schemaString": json.dumps(schema)}
+
+    if has_checkpoint:
+        write_delta(tmp_path, rows, "overwrite")
+        DeltaTable(table).create_checkpoint()
+        stored = pq.read_table(checkpoint := next(log.glob("*.checkpoint.parquet")))
+        actions = [
+            {**each, "metaData": each["metaData"] and as_vector(each["metaData"])} for each in stored.to_pylist()
+        ]
+        pq.write_table(pa.Table.from_pylist(actions, stored.schema), checkpoint)
+    else:
+        actions = map(json.loads, (commit := log / f"{0:020}.json").read_text().splitlines())
+        changed = ({"metaData": as_vector(each["metaData"])} if "metaData" in each else each for each in actions)
+        commit.write_text("\n".join(map(json.dumps, changed)))
+    plan = reader.plan(table=table, where="ds = '2024-01-02' and id > 0")
+    assert (plan.table.snapshot, reader.rows_of(plan)) == (str(int(has_checkpoint)), rows.to_pylist()[1:])
 
 
 def test_an_iceberg_partition_of_doubles_keeps_all_their_digits(tmp_path, reader):

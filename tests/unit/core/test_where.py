@@ -160,6 +160,8 @@ TEXTS = {"ds": ["2024-01-02", "2024-01-05"]}
         ("ds between DATE '2024-01-02' and DATE '2024-01-05'", TEXTS, "2024-01-03 to 2024-01-04"),
         ("at >= '2024-01-01T20:00:00-08:00'", {"at": [datetime(2024, 1, 3)]}, "2024-01-02"),
         ("ds like '%-02'", TEXTS, ""),
+        ("ds = '2024-01-02' or (ds = '2024-01-03' and hr < '00')", {"ds": ["2024-01-02"], "hr": ["06"]}, ""),
+        ("ds = '2024-01-02' or (ds = '2024-01-03' and hr < 1)", {"ds": ["2024-01-02"], "hr": [6]}, "2024-01-03"),
         ("ds = DATE '2024-01-02'", {"ds": []}, "2024-01-02"),
         ("ds >= '2024-01-01'", TEXTS, "2024-01-01, 2024-01-03 to 2024-01-04"),
         ("ds <= '2024-01-06' and ds != '2024-01-03'", TEXTS, "2024-01-04, 2024-01-06"),
@@ -207,6 +209,34 @@ def test_a_column_that_files_spell_in_different_cases_is_one_column(tmp_path, fo
         write(tmp_path / f"part-{number}", pa.table({"id": [number, number + 10], name: ["a", "b"]}), format)
     rows = Reader().rows(path=tmp_path, where="WORD = 'a'")
     assert rows == [{"id": number, "word": "a"} for number in range(3)]
+
+
+HOURS = [f"t=2024-01-0{day} {hour}%3A00%3A00" for day in (1, 2, 3) for hour in ("00", "12")]
+CODES = ["c=NL/zip=1011", "c=NL/zip=01011", "c=GB/zip=SW1", "c=GB/zip=1011"]
+
+
+@pytest.mark.parametrize(
+    ("names", "where", "expected"),
+    [
+        (HOURS, "t >= '2024-01-02T00:00:00+00:00' and t < '2024-01-03T00:00:00+00:00'", [2, 3]),
+        (HOURS, "t <= '2024-01-02'", [0, 1, 2]),
+        (CODES, "zip = '1011'", [0, 3]),
+        (CODES, "zip = 'SW1'", [2]),
+        (["v=1.1", "v=1.10", "v=beta"], "v != 'beta' and (v = '1.10' or id = 9)", [1]),
+        (["hr=08", "hr=09", "hr=10"], "hr = '9' or id = 0", [0, 1]),
+        (["hr=08", "hr=09", "hr=10"], "hr > '9' or id = 9", [2]),
+        (["K=1", "k=2", "k=__HIVE_DEFAULT_PARTITION__"], "k = 1 or k is null or id = 9", [0, 2]),
+        (["k=1", "k=2"], "k = 3 or id = 1", [1]),
+        (["k=12345678901234567890", "k=12345678901234567891"], "k = 12345678901234567890", [0]),
+        (["k=16", "k=0x10"], "k = '16'", [0]),
+        (["d=2024-02-28", "d=2024-02-30"], "d > '2024-02-28'", [1]),
+        (["word=x", "word=y"], "word = 'x' or id = 9", [0]),
+    ],
+)
+def test_a_folder_s_key_has_the_type_that_spark_infers_from_all_its_values(tmp_path, names, where, expected):
+    for number, name in enumerate(names):
+        write(tmp_path / name / "part", pa.table({"id": [number], "word": ["y"]}))
+    assert Reader().ids(path=tmp_path, where=where, allow_gaps=True) == expected
 
 
 def test_a_filter_on_a_column_that_avro_files_lack_is_refused_before_the_run(tmp_path):

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from airflow_tony._backends.row_filter import JOINS, Filter, char_length, padded
 from airflow_tony._backends.storage.file_systems import FileSystems
 from airflow_tony._backends.storage.local import LocalStore
 from airflow_tony._backends.storage.location import Location
+from airflow_tony._core.inputs.catalogs.delta_user_types import open_log
 from airflow_tony._core.inputs.catalogs.snapshot import Snapshot, check_count, expired, packed, refusal, texts_of
 from airflow_tony._core.inputs.catalogs.spark_types import arrow_schema
 from airflow_tony._core.inputs.unchanged import PARALLEL_LISTINGS
@@ -43,10 +45,12 @@ def read(given: Input, location: Location, file_systems: FileSystems) -> Snapsho
     try:
         with tempfile.TemporaryDirectory() as scratch:
             version, committed_ms = copy_log(given, location / LOG, Path(scratch, LOG))
-            table = DeltaTable(scratch, version=version)
+            table, fields = open_log(Path(scratch, LOG), version)
             for feature in {re.sub("-preview$", "", f) for f in table.protocol().reader_features or []} - _FEATURES:
                 raise refusal(name, f"uses the Delta feature {feature}", reading)
-            return _snapshot(given, table, location, file_systems, committed_ms)
+            return replace(
+                _snapshot(given, table, fields, location, file_systems), id=str(version), committed_ms=committed_ms
+            )
     except TonyError:
         raise
     except FileNotFoundError as error:
@@ -98,8 +102,8 @@ def _copy(sources: dict[Path, Location]) -> None:
         list(pool.map(lambda path: LocalStore().create(str(path), sources[path].chunks()), sources))
 
 
-def _snapshot(given: Input, table: Any, location: Location, file_systems: FileSystems, committed_ms: int) -> Snapshot:
-    fields, metadata = json.loads(table.schema().to_json())["fields"], table.metadata()
+def _snapshot(given: Input, table: Any, fields: list[Any], location: Location, file_systems: FileSystems) -> Snapshot:
+    metadata = table.metadata()
     schema = arrow_schema(fields, metadata.partition_columns)
     tree = for_schema(parse(given.where) if given.where else None, schema)
     mapping = metadata.configuration.get("delta.columnMapping.mode", "none")
@@ -136,7 +140,7 @@ def _snapshot(given: Input, table: Any, location: Location, file_systems: FileSy
         InputFile("", _absolute(path, location), size, None, "parquet", partition, deleted.get(number))
         for number, (path, size, partition) in enumerate(zip(paths, adds["size_bytes"].to_pylist(), texts, strict=True))
     ]
-    return Snapshot("delta", str(table.version()), str(location), schema, columns, tree, files, present, committed_ms)
+    return Snapshot("delta", "", str(location), schema, columns, tree, files, present)
 
 
 def _absolute(path: str, table: Location) -> str:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from airflow_tony._backends.row_filter import CHAR_LENGTH
+from airflow_tony._backends.row_filter import CHAR_LENGTH, VARCHAR_LENGTH
 from airflow_tony._core.inputs.where import COLLATION
 
 _SIMPLE = {
@@ -35,10 +35,9 @@ def arrow_schema(fields: Sequence[Mapping[str, Any]], without_zone: Collection[s
 
 def _field(field: Mapping[str, Any], is_without_zone: bool) -> pa.Field:
     type_, notes, metadata = arrow_type(field["type"]), field.get("metadata", {}), {}
-    if char := re.fullmatch(
-        r"char\((\d+)\)", str(notes.get("__CHAR_VARCHAR_TYPE_STRING", field["type"])), re.IGNORECASE
-    ):
-        metadata[CHAR_LENGTH] = char[1]
+    declared = str(notes.get("__CHAR_VARCHAR_TYPE_STRING", field["type"])).lower()
+    if limited := re.fullmatch(r"(var)?char\((\d+)\)", declared):
+        metadata[VARCHAR_LENGTH if limited[1] else CHAR_LENGTH] = limited[2]
     if collation := notes.get("__COLLATIONS", {}).get(field["name"]):
         metadata[COLLATION] = collation.partition(".")[2]
     type_ = pa.timestamp("us") if is_without_zone and pa.types.is_timestamp(type_) else type_
