@@ -135,6 +135,9 @@ def _lowered(path: str) -> dict[str, str | None]:
 def _passing_values(test: Filter, texts: set[str | None], *, is_final: bool) -> set[str | None]:
     """Unless these are all of the key's values, those that pass as any type that it may turn out to have."""
     found, errors, typings = set[str | None](), [], _typings(texts)[: 1 if is_final else None]
+    if any(isinstance(each, bool) for each in test[2:]):  # Spark infers no booleans, but casts text beside one
+        with suppress(pa.ArrowInvalid):
+            typings = [pa.array(list(texts), pa.string()).cast(pa.bool_())]
     for values in typings:
         try:
             found.update(compress(texts, holds(test, pa.table({test[1]: values}))))

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from functools import cache
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,11 +15,20 @@ from airflow_tony._backends.row_filter import JOINS, Filter, columns_of, plain
 from airflow_tony._core.inputs.where import holds, only
 
 _FIRST, _LAST = date(1970, 1, 1), date(2100, 1, 1)
-_SPELLINGS = {r"\d{4}-\d\d-\d\d": "%Y-%m-%d", r"(19|20)\d{6}": "%Y%m%d", r"\d{4}/\d\d/\d\d": "%Y/%m/%d"}
+_SPELLED_DAY = re.compile(
+    r"(?P<day>\d{4}(?P<separator>[-_/.])\d\d(?P=separator)\d\d|(19|20)\d{6})"
+    r"(?P<time>([-_/ T]?([01]\d|2[0-3])([-_:]?[0-5]\d){0,2}(\.\d+)?(Z|[-+]\d\d:?\d\d)?)?)"
+)
 _PARTS_OF_A_DAY = (("year", "month", "day"), ("y", "m", "d"), ("yyyy", "mm", "dd"))
 _HOURS = ("hour", "hr", "hh", "h")
 _MOST_NAMED = 10
 _END_DAYS = 4 * 366  # so many, at each end of the calendar, have every day of a year
+
+
+class _SpelledDays(NamedTuple):
+    pattern: str  # for strftime, without the time
+    days: set[date]
+    times: set[str]  # the text after the day, which is empty in daily partitions
 
 
 def missing_days(tree: Filter | None, partitions: Mapping[str, Sequence[Any]]) -> list[date]:
@@ -30,12 +39,10 @@ def missing_days(tree: Filter | None, partitions: Mapping[str, Sequence[Any]]) -
     if not tree:
         return []
     missing: set[date] = set()
-    for calendar, present in _calendars(tree, partitions):
-        wanted = _wanted(tree, calendar, partitions)
-        has_no_start, has_no_end = (
-            any(wanted[:_END_DAYS]),
-            any(wanted[-_END_DAYS:]),
-        )  # as with LIKE '%-01', or month = 3
+    for calendars, present in _calendars(tree, partitions):
+        wanted = list(map(any, zip(*(_wanted(tree, each, partitions) for each in calendars), strict=True)))
+        # It has neither with LIKE '%-01', or month = 3.
+        has_no_start, has_no_end = any(wanted[:_END_DAYS]), any(wanted[-_END_DAYS:])
         if has_no_start and has_no_end:
             continue
         first = min(present, default=_LAST) if has_no_start else _FIRST
@@ -46,10 +53,11 @@ def missing_days(tree: Filter | None, partitions: Mapping[str, Sequence[Any]]) -
 
 def days_between(first: Any, last: Any) -> list[Any] | None:
     """Both included, and spelled as they are. None if they differ and are no days."""
-    if not (spelling := _spelling({first, last})):
+    if not (spelled := _spelled_days({first, last})) or any(spelled.times):
         return [first] if first == last else None
-    begin, end = (datetime.strptime(str(each), spelling) for each in (first, last))
-    return [type(first)(f"{begin + timedelta(n):{spelling}}") for n in range(min((end - begin).days + 1, len(_days())))]
+    begin, end = min(spelled.days), max(spelled.days)
+    count = min((end - begin).days + 1, len(_days()))
+    return [type(first)(f"{begin + timedelta(number):{spelled.pattern}}") for number in range(count)]
 
 
 def name_days(days: Sequence[date]) -> str:
@@ -71,37 +79,48 @@ def _wanted(tree: Filter, calendar: pa.Table, partitions: Mapping[str, Sequence[
     return list(map(any, zip(*by_hour, strict=True)))
 
 
-def _calendars(tree: Filter, partitions: Mapping[str, Sequence[Any]]) -> Iterator[tuple[pa.Table, set[date]]]:
-    """For each way in which the partitions name a day: a row for every day, and the days that have data."""
+def _calendars(tree: Filter, partitions: Mapping[str, Sequence[Any]]) -> Iterator[tuple[list[pa.Table], set[date]]]:
+    """For each way in which the partitions name a day: tables with a row for every day, and the days that have data.
+
+    Where a partition has a time too, each day is tried at the earliest and at the latest time that any has.
+    """
     names = {name.lower(): name for name in partitions}
     for parts in ([names[part] for part in each] for each in _PARTS_OF_A_DAY if set(each) <= names.keys()):
         with suppress(TypeError, ValueError):
             present = {date(*map(int, each)) for each in set(zip(*map(partitions.__getitem__, parts), strict=True))}
             columns = (pc.call_function(part, [pa.array(_days())]) for part in _PARTS_OF_A_DAY[0])
-            yield pa.table(dict(zip(parts, columns, strict=True))), present
+            yield [pa.table(dict(zip(parts, columns, strict=True)))], present
     for name in partitions:
         if not (tests := only(tree, lambda test, name=name: test[1] == name)):  # type: ignore[misc]
             continue
         values = set(partitions[name]) - {None}
         if values and all(isinstance(each, datetime) for each in values):
-            # A day counts if its noon does, so that `<= midnight` does not ask for the day that begins then.
-            noons = [datetime.combine(day, time(12), timezone.utc) for day in _days()]
-            yield pa.table({name: noons}), {each.date() for each in values}
+            times = {each.time() for each in values}
+            moments = ([datetime.combine(day, at, timezone.utc) for day in _days()] for at in {min(times), max(times)})
+            yield [pa.table({name: each}) for each in moments], {each.date() for each in values}
         elif values and all(isinstance(each, date) for each in values):
-            yield pa.table({name: _days()}), values
-        elif spelling := _spelling(samples := values or set(_values_in(tests))):
-            texts = pc.strftime(pa.array(_days()), spelling)
-            is_number = any(isinstance(each, int) for each in samples)
-            present = {datetime.strptime(str(each), spelling).date() for each in values}
-            yield pa.table({name: texts.cast(pa.int64()) if is_number else texts}), present
+            yield [pa.table({name: _days()})], values
+        elif spelled := _spelled_days(samples := values or set(_values_in(tests))):
+            if not values and any(spelled.times):
+                continue  # a filter's times need not be spelled as the column's are
+            type_ = pa.int64() if any(isinstance(each, int) for each in samples) else pa.string()
+            patterns = {spelled.pattern + min(spelled.times), spelled.pattern + max(spelled.times)}
+            texts = (pc.strftime(pa.array(_days()), each).cast(type_) for each in patterns)
+            yield [pa.table({name: each}) for each in texts], spelled.days if values else set()
 
 
-def _spelling(values: set[Any]) -> str | None:
-    for pattern, spelling in _SPELLINGS.items():
-        with suppress(ValueError):
-            if values and all(re.fullmatch(pattern, str(v)) and datetime.strptime(str(v), spelling) for v in values):
-                return spelling
-    return None
+def _spelled_days(values: set[Any]) -> _SpelledDays | None:
+    """None unless they all begin with a day, and spell it alike."""
+    found = list(filter(None, (_SPELLED_DAY.fullmatch(str(each)) for each in values)))
+    separators = {each["separator"] or "" for each in found}
+    if len(found) < len(values) or len(separators) != 1:
+        return None
+    pattern = separators.pop().join(["%Y", "%m", "%d"])
+    try:
+        days = {datetime.strptime(each, pattern).date() for each in {each["day"] for each in found}}
+    except ValueError:
+        return None
+    return _SpelledDays(pattern, days, {each["time"] for each in found})
 
 
 def _values_in(tree: Filter) -> list[Any]:

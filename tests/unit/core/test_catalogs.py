@@ -119,6 +119,30 @@ def test_a_day_is_missed_among_files_from_before_an_iceberg_table_was_partitione
         reader.plan(table=table.metadata_location, where="ds between '2024-01-02' and '2024-01-05'")
 
 
+def test_a_day_is_missed_in_an_iceberg_table_that_is_partitioned_by_the_start_of_its_text(tmp_path, reader):
+    from pyiceberg.transforms import TruncateTransform
+
+    table = iceberg_table(tmp_path, days(1))
+    with table.update_spec() as spec:
+        spec.remove_field("ds").add_field("ds", TruncateTransform(len("2024-01")), "month")
+    table.add_files([str(write(tmp_path / "month.parquet", days(2, 3)))])
+    assert reader.ids(table=table.metadata_location, where="ds between '2024-01-01' and '2024-01-02'") == ids_of(1, 2)
+    with pytest.raises(NotYetError, match="has no data for 2024-01-04, which"):
+        reader.plan(table=table.metadata_location, where=WINDOW)
+
+
+def test_a_window_asks_for_an_iceberg_table_s_hidden_day_if_it_includes_its_noon(tmp_path, reader):
+    from pyiceberg.transforms import DayTransform
+
+    table = iceberg_table(tmp_path, pa.table({"id": [1], "ds": [datetime(2024, 1, 1, 5)]}))
+    with table.update_spec() as spec:
+        spec.remove_field("ds").add_field("ds", DayTransform(), "day")
+    table.add_files([str(write(tmp_path / "day.parquet", pa.table({"id": [2], "ds": [datetime(2024, 1, 2, 5)]})))])
+    assert reader.ids(table=table.metadata_location, where="ds between '2024-01-01' and '2024-01-03'") == [1, 2]
+    with pytest.raises(NotYetError, match="has no data for 2024-01-03, which"):
+        reader.plan(table=table.metadata_location, where="ds between '2024-01-01' and '2024-01-03 12:00'")
+
+
 def test_a_backfill_gets_a_delta_table_as_of_its_date_until_that_has_expired(delta, reader):
     from deltalake import DeltaTable
 

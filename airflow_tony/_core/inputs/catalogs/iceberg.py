@@ -216,7 +216,7 @@ def _with_partitions(tasks: list[Any], metadata: Any, schema: pa.Schema, tree: F
 def _partitions(found: list[_Found], metadata: Any, schema: pa.Schema) -> dict[str, list[Any]]:
     """For a column of time, each day that a file covers, whatever transform partitions it."""
     partitions: dict[str, list[Any]] = {}
-    by_value = {field.source_id for field in metadata.spec().fields if str(field.transform) == "identity"}
+    by_value = {each.source_id for each in metadata.spec().fields if re.match("identity|truncate", str(each.transform))}
     for source in {field.source_id for field in metadata.spec().fields} & set(metadata.schema().field_ids):
         field, name = metadata.schema().find_field(source), metadata.schema().find_column_name(source)
         if all(name in values for _, _, values in found):
@@ -226,10 +226,11 @@ def _partitions(found: list[_Found], metadata: Any, schema: pa.Schema) -> dict[s
             if None not in spans:
                 days = {_EPOCH + timedelta(day) for span in spans for day in span or ()}
                 is_date = str(field.field_type) == "date"
-                partitions[name] = [day if is_date else datetime.combine(day, time(), timezone.utc) for day in days]
+                # A day counts if its noon does, so that `<= midnight` does not ask for the day that begins then.
+                partitions[name] = [day if is_date else datetime.combine(day, time(12), timezone.utc) for day in days]
         elif name in schema.names and str(field.field_type) in ("string", "int", "long") and source in by_value:
             older = [_values_of(task.file, field) for task, _, values in found if name not in values]
-            if None not in older:  # those are from before the table was partitioned by it
+            if None not in older:  # those are from before the table was partitioned by its whole value
                 partitions[name] = [values[name] for _, _, values in found if name in values]
                 partitions[name] += [value for each in older for value in each or ()]
     return partitions
