@@ -54,7 +54,8 @@ class Script:
 
     def _take(self, save):
         self.files = [known.file for known in save.snapshot.files.values()]
-        self.taken.append({name: known.content.read_text("latin-1") for name, known in save.snapshot.files.items()})
+        files = save.snapshot.files
+        self.taken.append({name: known.content.read_bytes().decode("latin-1") for name, known in files.items()})
         save.snapshot.discard()
 
 
@@ -121,7 +122,7 @@ def test_a_save_that_raises_between_two_files_is_passed_over(script):
 
 def zipped(step):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr("weights", str(step) * 100)
+        archive.writestr(zipfile.ZipInfo("weights"), str(step) * 100)
     return buffer.getvalue()
 
 
